@@ -1,0 +1,65 @@
+"""The failures mmagent expects. Their messages are written for people and need no traceback."""
+
+import importlib.util
+import os
+import re
+from typing import Literal
+
+ServiceFault = Literal["throttled", "bad_key", "timeout", "outage", "rejected"]
+
+_SECRET_NAME = re.compile(r"(API_?KEY|_KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s@:]{0,200}:[^/\s@]{1,200}(?=@)")
+_secrets: set[str] = set()
+
+
+class MMAgentError(Exception):
+    """Base class. The message never holds a key."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+class InputError(MMAgentError):
+    """The user's file, option or argument is wrong."""
+
+
+class UnavailableError(InputError):
+    """A feature cannot work on this machine or with these settings. The message says how to get it."""
+
+
+class ToolError(MMAgentError):
+    """The model used a tool wrongly. It reads the message and may try again."""
+
+
+class ServiceError(MMAgentError):
+    """Something outside the model failed, so the episode says nothing about the model's skill."""
+
+    def __init__(self, message: str, fault: ServiceFault = "outage") -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+def keep_secret(value: str | None) -> None:
+    """Make `redact` hide a key that did not come from the environment."""
+    if value and len(value) >= _SHORTEST_SECRET:
+        _secrets.add(value)
+
+
+def redact(text: str) -> str:
+    """Hide every known key, since servers and libraries echo them in their errors."""
+    in_environment = {os.environ[name] for name in list(os.environ) if _SECRET_NAME.search(name)}
+    for secret in sorted(_secrets | in_environment, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[hidden]")
+    return _URL_PASSWORD.sub("[hidden]", text)
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Name the install line if any of `modules` is missing, without importing them."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise UnavailableError(
+                f"{purpose} needs {module}, which is not installed. "
+                f'In a clone of mmagent, run: pip install ".[{extra}]"'
+            )

@@ -1,0 +1,126 @@
+"""Writing files atomically, and reading text however it was saved."""
+
+import codecs
+import json
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mmagent.errors import InputError
+
+MAX_CONFIG_BYTES = 1 << 20
+MAX_CONFIG_VALUES = 100_000
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Readers see the old file or the whole new one, even if the writer is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def sniff_encoding(start: bytes) -> str:
+    """The encoding of text that begins with `start`: UTF-8, -16 or -32, or else Windows-1252."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[0:400:2], start[1:400:2]
+    if odd.count(0) * 2 > len(odd) and 0 not in even:
+        return "utf-16-le"
+    if even.count(0) * 2 > len(even) and 0 not in odd:
+        return "utf-16-be"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8"
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > max_bytes
+            content = b"" if too_large else file.read(max_bytes + 1)
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except IsADirectoryError:
+        raise InputError(f"{path}: this is a folder, not a file") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{str(path)!r}: not a valid path ({error})") from None
+    if too_large or len(content) > max_bytes:
+        raise InputError(f"{path}: larger than the limit of {max_bytes / (1 << 20):g} MiB")
+    return content
+
+
+def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
+    """A whole text file with Unix line ends."""
+    content = read_bytes(path, max_bytes)
+    try:
+        text = content.decode(sniff_encoding(content))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The keys of a YAML, JSON or TOML file, as `lower_snake_case`."""
+    text = read_text(path)
+    try:
+        loaded = _parse_config(text, path.suffix.lower())
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    if loaded is None:
+        return {}
+    if not isinstance(loaded, Mapping):
+        raise InputError(f"{path}: expected lines of `name: value`")
+    _refuse_expansion(loaded, path)
+    return {str(key).strip().lower().replace("-", "_").replace(" ", "_"): loaded[key] for key in loaded}
+
+
+def _parse_config(text: str, suffix: str) -> object:
+    if suffix == ".toml":
+        import tomllib
+
+        return tomllib.loads(text)
+    return json.loads(text) if suffix == ".json" else yaml.safe_load(text)
+
+
+def _refuse_expansion(loaded: object, path: Path) -> None:
+    """YAML aliases let a small file stand for a huge or endless value."""
+    pending = [loaded]
+    for _ in range(MAX_CONFIG_VALUES):
+        if not pending:
+            return
+        value = pending.pop()
+        if isinstance(value, Mapping | list):
+            pending.extend(value.values() if isinstance(value, Mapping) else value)
+        if len(pending) > MAX_CONFIG_VALUES:
+            break
+    raise InputError(f"{path}: holds more than {MAX_CONFIG_VALUES:,} values")

@@ -1,0 +1,133 @@
+"""The agent options: one list behind `Agent.load`, the flags, `--config` and the `MMAGENT_*` variables."""
+
+import difflib
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from mmagent.errors import InputError, keep_secret
+from mmagent.files import read_config
+
+TOOL_NAMES = ("crop", "python", "search", "image_search", "visit")
+
+MODEL, BUDGETS, TOOLS = "Model", "Budgets", "Tools"
+
+
+def _option(group: str, default: Any, help: str, least: float | None = None, most: float = math.inf) -> Any:
+    return field(default=default, metadata={"group": group, "help": help, "range": (least, most)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    model: str | None = _option(MODEL, None, "Hub id, folder, or name on the endpoint. Default: by hardware.")
+    adapter: str | None = _option(MODEL, None, "A PEFT adapter's folder or hub id.")
+    base_url: str | None = _option(MODEL, None, "An OpenAI-compatible endpoint, ending in /v1.")
+    profile: str | None = _option(MODEL, None, "default, compact, deepeyes, or a file. Default: by model.")
+    coords: Literal["pixel", "relative"] | None = _option(
+        MODEL, None, "Boxes in pixels, or relative (0-1000). Default: by model."
+    )
+    max_pixels: int | None = _option(MODEL, None, "Largest view of an image. Default: by model.", 4096)
+    device: str | None = _option(MODEL, None, "cpu, mps, cuda or cuda:N. Default: the best one.")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = _option(
+        MODEL, None, "Default: the fastest that the device supports."
+    )
+    temperature: float = _option(MODEL, 0.0, "0 is greedy.", 0, 10)
+    top_p: float = _option(MODEL, 1.0, "Nucleus sampling.", 0.001, 1)
+    seed: int | None = _option(MODEL, None, "Makes sampling repeatable.", 0, 2**63 - 1)
+
+    max_turns: int = _option(BUDGETS, 10, "Model turns for one question.", 1)
+    max_tokens: int = _option(BUDGETS, 16384, "Generated tokens for one question.", 1)
+    max_turn_tokens: int | None = _option(
+        BUDGETS, None, "Generated tokens in a turn. Default: by profile.", 1
+    )
+    max_images: int = _option(BUDGETS, 32, "Images shown for one question, yours included.", 1)
+    max_seconds: float = _option(BUDGETS, 900.0, "Time for one question.", 0.001)
+    max_corrections: int = _option(BUDGETS, 3, "Malformed turns that get a correction.", 0)
+
+    tools: tuple[str, ...] | None = _option(
+        TOOLS, None, f"Any of {','.join(TOOL_NAMES)}, or none. Default: all that can work."
+    )
+    code_timeout: float = _option(TOOLS, 30.0, "Seconds for one block of Python.", 0.001)
+    code_memory: int = _option(TOOLS, 4096, "MiB of memory for Python.", 256)
+    unconfined: bool = _option(TOOLS, False, "Run Python even where it cannot be confined. Unsafe.")
+    search: Literal["ddgs", "searxng", "serper", "brave", "local"] | None = _option(
+        TOOLS, None, "Text search. Default: local with --index, else ddgs."
+    )
+    search_url: str | None = _option(TOOLS, None, "The text search provider's address (SearXNG needs it).")
+    image_search: Literal["serpapi", "vision", "local"] | None = _option(
+        TOOLS, None, "Reverse image search. Default: local with --index, else the one with a key."
+    )
+    image_search_url: str | None = _option(TOOLS, None, "The image search provider's address.")
+    index: Path | None = _option(TOOLS, None, "A folder made by `mmagent index build`.")
+    cache: Path | None = _option(TOOLS, None, "Folder for cached results. Default: ~/.cache/mmagent.")
+    replay: bool = _option(TOOLS, False, "Take search results and pages from the cache only; a miss fails.")
+    deepeyes_cache: Path | None = _option(TOOLS, None, "DeepEyesV2's image search cache (JSON).")
+    allow_private: bool = _option(TOOLS, False, "Let visit open loopback and private addresses.")
+    search_rate: float = _option(TOOLS, 5.0, "Requests a second to one provider.", 0.001)
+    max_searches: int = _option(TOOLS, 20, "Calls of each search or visit tool in a conversation.", 1)
+
+    api_key: str | None = field(default=None, repr=False)
+    """Has no flag, since other users can read a command line."""
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mmagent")
+
+    @staticmethod
+    def resolve(config: str | os.PathLike[str] | None = None, **options: Any) -> "Settings":
+        """`options` override `MMAGENT_*` variables, which override the `config` file. None means unset."""
+        config = config or os.environ.get("MMAGENT_CONFIG")
+        values: dict[str, Any] = {}
+        if config:
+            for name, value in _checked(read_config(Path(config)), f"{config}: ").items():
+                values[name] = Path(config).parent / value if isinstance(value, Path) else value
+        for option in fields(Settings):
+            if text := os.environ.get(variable := f"MMAGENT_{option.name.upper()}"):
+                values |= _checked({option.name: text}, f"{variable}: ")
+        values |= _checked(options, "")
+        keep_secret(values.get("api_key"))
+        return Settings(**values)
+
+
+def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    from pydantic import TypeAdapter, ValidationError  # slow to import, and `--help` has no need of it
+
+    options = {option.name: option for option in fields(Settings)}
+    checked = {}
+    for name, value in values.items():
+        if name not in options:
+            guess = difflib.get_close_matches(name, options, n=1)
+            raise InputError(f"{origin}unknown option {name!r}" + (f"; try {guess[0]!r}" if guess else ""))
+        if value is None:
+            continue
+        label = origin + name if origin else "--" + name.replace("_", "-")
+        if name == "tools":
+            value = _tool_names(value, label)
+        elif isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        elif isinstance(value, str):
+            value = value.strip().lower() if "Literal" in str(options[name].type) else value.strip()
+        try:
+            value = TypeAdapter(options[name].type).validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"{label}: {error.errors()[0]['msg'].lower()}, not {value!r:.60}") from None
+        least, most = options[name].metadata.get("range", (None, None))
+        if least is not None and not least <= value <= most:
+            bounds = f"at least {least}" if most == math.inf else f"between {least} and {most}"
+            raise InputError(f"{label}: must be {bounds}, not {value}")
+        checked[name] = value.expanduser() if isinstance(value, Path) else value
+    return checked
+
+
+def _tool_names(value: object, label: str) -> tuple[str, ...]:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    names = text.lower().replace(",", " ").replace(";", " ").replace("-", "_").split()
+    if names == ["none"]:
+        return ()
+    for name in names:
+        if name not in TOOL_NAMES:
+            raise InputError(f"{label}: unknown tool {name!r}; choose from {','.join(TOOL_NAMES)} or none")
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,119 @@
+"""The one record of an episode: the trace people read, the evaluation record and the training example."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, GetPydanticSchema, TypeAdapter, ValidationError
+
+from mmagent.errors import InputError
+from mmagent.files import read_text, write_atomically, write_json
+from mmagent.images import Picture, encode, load_image
+from mmagent.types import Box, Step, StopReason, ToolSpec, Usage
+
+FORMAT = 1
+FILE_NAME = "trajectory.json"
+MAX_FILE_BYTES = 256 << 20
+
+_Pictures = Annotated[
+    Mapping[str, Picture], GetPydanticSchema(lambda _, handler: handler(Any)), Field(exclude=True)
+]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One question and everything that followed it."""
+
+    question: str
+    answer: str | None
+    stop_reason: StopReason
+    steps: tuple[Step, ...]
+    usage: Usage
+    inputs: tuple[str, ...] = ()
+    """Ids of the images that came with the question."""
+    error: str | None = None
+    """What failed, when `stop_reason` is "error" or "context_full"."""
+
+
+@dataclass(frozen=True)
+class Trajectory(Exchange):
+    """The latest exchange of a conversation, with all that is needed to read or replay it."""
+
+    task_id: str = ""
+    earlier: tuple[Exchange, ...] = ()
+    """The questions before this one, oldest first."""
+    tools: tuple[ToolSpec, ...] = ()
+    model: Mapping[str, Any] = field(default_factory=dict)
+    harness: Mapping[str, Any] = field(default_factory=dict)
+    images: _Pictures = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def outage(self) -> bool:
+        """A service failed, so a wrong or missing answer is not evidence about the model."""
+        return self.stop_reason == "error" or any(s.observation and s.observation.outage for s in self.steps)
+
+    def to_dict(self) -> dict[str, Any]:
+        images = {
+            picture.id: {
+                "file": _file_name(picture),
+                "size": list(picture.size),
+                "parent": picture.parent,
+                "box": picture.box and list(picture.box),
+            }
+            for picture in self.images.values()
+        }
+        return {"format": FORMAT, **_adapter().dump_python(self, mode="json"), "images": images}
+
+    def save(self, folder: str | PathLike[str]) -> Path:
+        """Write `trajectory.json` beside its images. It is written last, so it is never without them."""
+        for picture in self.images.values():
+            content = picture.file[1] if picture.file else encode(picture.pixels)
+            write_atomically(Path(folder, _file_name(picture)), content)
+        write_json(Path(folder, FILE_NAME), self.to_dict())
+        return Path(folder, FILE_NAME)
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Trajectory":
+        """Open a saved trajectory, given its folder or its JSON file."""
+        file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+        try:
+            record = json.loads(read_text(file, MAX_FILE_BYTES))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{file}: not valid JSON ({error})") from None
+        if not isinstance(record, dict) or "format" not in record:
+            raise InputError(f"{file}: not an mmagent trajectory")
+        if record["format"] != FORMAT:
+            raise InputError(f"{file}: format {record['format']!r} needs a newer mmagent")
+        try:
+            stored = TypeAdapter(dict[str, _StoredImage]).validate_python(record.get("images", {}))
+            pictures = {image_id: image.load(image_id, file) for image_id, image in stored.items()}
+            return _adapter().validate_python({**record, "images": pictures})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+@dataclass(frozen=True)
+class _StoredImage:
+    file: str
+    parent: str | None = None
+    box: Box | None = None
+
+    def load(self, image_id: str, trajectory_file: Path) -> Picture:
+        if Path(self.file).name != self.file or Path(image_id).name != image_id:
+            raise InputError(f"{trajectory_file}: {image_id} must be a file in the same folder")
+        loaded = load_image(trajectory_file.parent / self.file)
+        return Picture(loaded.pixels, image_id, self.parent, self.box, loaded.file)
+
+
+def _file_name(picture: Picture) -> str:
+    return picture.id + (picture.file[0] if picture.file else ".png")
+
+
+@cache
+def _adapter() -> TypeAdapter[Trajectory]:
+    return TypeAdapter(Trajectory)

@@ -1,0 +1,144 @@
+"""The values that pass between the loop, the model, the tools and the scorer."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from PIL import Image
+
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
+"""A path, an http(s) or data URL, an encoded file's bytes, or a PIL image."""
+
+Box: TypeAlias = tuple[int, int, int, int]
+"""Left, top, right and bottom, in full-resolution pixels."""
+
+StopReason = Literal[
+    "answer",
+    "max_turns",
+    "max_tokens",
+    "max_images",
+    "max_seconds",
+    "context_full",
+    "malformed",
+    "cancelled",
+    "error",
+]
+
+
+@dataclass(frozen=True)
+class Task:
+    question: str
+    images: tuple[ImageSource, ...] = ()
+    id: str = ""
+    answers: tuple[str, ...] = ()
+    """Reference answers; any one of them is right. The model never sees them."""
+    choices: Mapping[str, str] = field(default_factory=dict)
+    """Letter to option text, for a multiple-choice question. `question` already lists them."""
+    tags: tuple[str, ...] = ()
+    """The subsets that a report counts this task in."""
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """What the model is told about a tool."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON schema of the arguments."""
+    side_effects: bool = True
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A `<code>` block is a call to `python` with the argument `code`."""
+
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    tagged: bool = True
+    """False for a plain reply, which is an answer too."""
+
+
+@dataclass(frozen=True)
+class Malformed:
+    problem: str
+
+
+Action: TypeAlias = tuple[ToolCall, ...] | Answer | Malformed
+
+
+@dataclass(frozen=True)
+class Hit:
+    """One search result, or a visited page."""
+
+    title: str
+    url: str
+    snippet: str = ""
+    date: str = ""
+    image: str | None = None
+    """The id of its thumbnail."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """What one call gave. The profile turns it into the words that the model reads."""
+
+    text: str = ""
+    images: tuple[str, ...] = ()
+    """Ids of the images to show, thumbnails of `hits` included."""
+    hits: tuple[Hit, ...] = ()
+    stderr: str = ""
+    error: bool = False
+    """The model erred: a bad argument, or code that raised."""
+    outage: bool = False
+    """A service failed, through no fault of the model."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The reply to one model turn: a result for each of its calls, or one that corrects it."""
+
+    text: str
+    """As the model read it."""
+    error: bool = False
+    outage: bool = False
+    images: tuple[str, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    """The model's raw turn."""
+    observation: Observation | None = None
+    thought: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    malformed: str | None = None
+    """Why the turn could not be used."""
+
+
+@dataclass
+class Usage:
+    seconds: float = 0.0
+    model_seconds: float = 0.0
+    tool_seconds: float = 0.0
+    prompt_tokens: int = 0
+    """Tokens the model had to read: once each locally, the whole history every turn on an endpoint."""
+    generated_tokens: int = 0
+    tool_calls: int = 0
+    images_encoded: int = 0
+    """Passes through the vision tower; on an endpoint, the distinct images sent."""
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float | None
+    """From 0 to 1, or None when the judge failed and the truth is unknown."""
+    explanation: str
+    parts: Mapping[str, float] = field(default_factory=dict)

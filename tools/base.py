@@ -1,0 +1,47 @@
+"""What the loop needs from a tool."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from PIL import Image
+
+from mmagent.images import Gallery, Picture
+from mmagent.stop import Stop
+from mmagent.types import ToolResult, ToolSpec
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """The episode, as one call sees it."""
+
+    images: Gallery = field(default_factory=Gallery)
+    """Every image so far. `images.add` gives a new one its id."""
+    question: str = ""
+    task_id: str = ""
+    default_image: str = "image_1"
+    """The image meant when a call names none: the first of the latest question that had any."""
+    stop: Stop = field(default_factory=Stop)
+    box_frame: Callable[[Picture], tuple[int, int]] = lambda picture: picture.size
+    """The width and height of a whole image, in the units of the model's boxes."""
+    code_pixels: Callable[[Picture], Image.Image] = lambda picture: picture.pixels
+    """An image as the model's code expects to find it."""
+
+
+ToolSession: TypeAlias = Callable[[Mapping[str, Any], ToolContext], ToolResult]
+"""Runs one call. It raises `ToolError` for the model's mistake and `ServiceError` for an outage.
+
+The loop calls it on a thread of its own, and stops waiting when `context.stop` fires.
+"""
+
+
+@runtime_checkable
+class Tool(Protocol):
+    """Shared by all episodes and threads; whatever belongs to one episode lives in its session."""
+
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    def open(self) -> AbstractContextManager[ToolSession]:
+        """Entered at an episode's first call to this tool, and left when the episode ends."""
