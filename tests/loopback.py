@@ -1,0 +1,135 @@
+"""A real HTTP server on a free loopback port, for tests.
+
+with serve(lambda request: Reply({"ok": True})) as server:
+    fetch(server.url + "/path", allow_private=True)
+assert server.requests[0].path == "/path"
+"""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+
+@dataclass
+class Request:
+    method: str
+    target: str
+    headers: Message
+    body: bytes
+
+    @property
+    def path(self):
+        return urlsplit(self.target).path
+
+    @property
+    def query(self):
+        return dict(parse_qsl(urlsplit(self.target).query))
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+@dataclass
+class Reply:
+    body: object = b""
+    """Bytes, text, a dict or list to send as JSON, or an iterator of bytes or text to stream in chunks."""
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    raw: bool = False
+    """Send the body alone, with no status line or headers, then hang up."""
+
+
+@dataclass
+class Server:
+    url: str
+    port: int
+    requests: list
+    closing: threading.Event
+    """Set when the block ends. A handler that should hang waits on it."""
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+@contextmanager
+def serve(handler, tls=None):
+    """Answer each `Request` with `handler(request)`: a `Reply`, or just its body. `tls` is an SSLContext.
+
+    If the handler raises, so does the block when it ends.
+    """
+    requests, failures = [], []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def handle(self):
+            with suppress(OSError):  # clients may hang up at any point
+                super().handle()
+
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            request = Request(self.command, self.path, self.headers, body)
+            requests.append(request)
+            try:
+                reply = handler(request)
+            except Exception as error:
+                failures.append(error)
+                reply = Reply(repr(error), 500)
+            _send(self, reply if isinstance(reply, Reply) else Reply(reply))
+
+        do_GET = do_POST = do_PUT = do_DELETE = do_CONNECT = answer
+
+        def log_message(self, *_):
+            pass
+
+    with _Listener(("127.0.0.1", 0), Handler) as listener:
+        if tls:
+            listener.socket = tls.wrap_socket(listener.socket, True, do_handshake_on_connect=False)
+        port = listener.server_address[1]
+        server = Server(f"http{'s' if tls else ''}://127.0.0.1:{port}", port, requests, threading.Event())
+        threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.closing.set()
+            listener.shutdown()
+    if failures:
+        raise failures[0]
+
+
+def _send(connection, reply):
+    body, kind = reply.body, "text/plain; charset=utf-8"
+    if isinstance(body, dict | list):
+        body, kind = json.dumps(body), "application/json"
+    streamed = isinstance(body, Iterator)
+    chunks = (part.encode() if isinstance(part, str) else part for part in (body if streamed else [body]))
+    if reply.raw:
+        connection.close_connection = True
+    elif streamed:
+        _start(connection, reply, {"content-type": kind, "transfer-encoding": "chunked"})
+        chunks = _chunked(chunks)
+    else:
+        chunks = list(chunks)
+        _start(connection, reply, {"content-type": kind, "content-length": len(chunks[0])})
+    for chunk in chunks:
+        connection.wfile.write(chunk)
+
+
+def _start(connection, reply, defaults):
+    connection.send_response(reply.status)
+    for name, value in (defaults | {name.lower(): value for name, value in reply.headers.items()}).items():
+        connection.send_header(name, str(value))
+    connection.end_headers()
+
+
+def _chunked(chunks):
+    yield from (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks if chunk)
+    yield b"0\r\n\r\n"
