@@ -1,0 +1,88 @@
+"""Telling a table's format from its content, and handing it to that format's reader."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from mmagent.errors import InputError
+from mmagent.tables.columns import BrokenRow, Columns, Row
+from mmagent.tables.delimited import read_delimited
+from mmagent.tables.json_rows import read_json
+from mmagent.tables.text import open_text
+
+SUFFIXES = frozenset([".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"])
+
+_COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*[{\]]')
+_SAVE_AS_CSV = 'in the spreadsheet program, choose File > Save As > "CSV UTF-8", and pass that file'
+_UNREADABLE = {
+    b"PK\x03\x04": f"this is a workbook or a zip archive; unpack an archive, or {_SAVE_AS_CSV}",
+    b"\xd0\xcf\x11\xe0": f"this is an Excel workbook; {_SAVE_AS_CSV}",
+    b"\x1f\x8b": "this file is compressed; unpack it with gunzip first",
+    b"{\\rtf": "this is rich text; save it as plain text",
+    b"version https://git-lfs": "this is a Git LFS pointer, not the data; run `git lfs pull` in its folder",
+}
+
+
+def read_rows(
+    path: str | os.PathLike[str],
+    columns: Mapping[str, Sequence[str]] | None = None,
+    required: Sequence[str] = (),
+) -> Iterator[Row]:
+    """Stream a table's rows, raising `InputError` with the file, row and cause at the first bad one.
+
+    `columns` maps each canonical name to the other names it may have. A column with the canonical name
+    itself outranks them; any others that appear together must agree. Every row must fill the `required`
+    columns. Cells of CSV and TSV are always text; other formats keep their types.
+    """
+    for row in scan_rows(path, columns, required):
+        if isinstance(row, BrokenRow):
+            raise InputError(row.message)
+        yield row
+
+
+def scan_rows(
+    path: str | os.PathLike[str],
+    columns: Mapping[str, Sequence[str]] | None = None,
+    required: Sequence[str] = (),
+) -> Iterator[Row | BrokenRow]:
+    """As `read_rows`, but goes on past a bad row. It raises only if the rest of the file is unreadable."""
+    try:
+        yield from _scan(Path(path), Columns(columns or {}, required))
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8") from None
+
+
+def _scan(path: Path, columns: Columns) -> Iterator[Row | BrokenRow]:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r}: not a valid path")
+    if not stat.S_ISREG(mode := path.stat().st_mode):
+        raise InputError(
+            f"{path}: this is a {'folder' if stat.S_ISDIR(mode) else 'pipe or device'}, not a file"
+        )
+    with path.open("rb") as binary:
+        start = binary.read(4096)
+    for signature, advice in _UNREADABLE.items():
+        if start.startswith(signature):
+            raise InputError(f"{path}: {advice}")
+    suffix = path.suffix.lower()
+    if start.startswith(_COLUMNAR):
+        from mmagent.tables.columnar import read_columnar
+
+        yield from read_columnar(path, start, columns)
+        return
+    if suffix in (".parquet", ".arrow"):
+        raise InputError(f"{path}: the file is damaged, or is not {suffix[1:]} despite its name")
+    with open_text(path, start) as file:
+        opening = file.read(1 << 16).lstrip()
+        if not opening:
+            raise InputError(f"{path}: the file is empty")
+        file.seek(0)
+        is_json = suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(opening)
+        yield from (read_json if is_json else read_delimited)(file, path, columns)
