@@ -1,0 +1,257 @@
+"""Building an index, and bringing it up to date with its folder."""
+
+import hashlib
+import json
+import logging
+import os
+import sqlite3
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mmagent.errors import InputError, UnavailableError
+from mmagent.images import load_image
+from mmagent.tools.index import embedding, sources, store, text
+from mmagent.tools.index.captions import Caption, Captions, is_captions_file
+
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, the items done, and their total."""
+
+_BATCH = 16
+_READERS = 4
+_TITLE_CHARS = 300
+_CLOCK_TICK_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    """Files go by their names relative to the folder."""
+
+    added: tuple[str, ...]
+    changed: tuple[str, ...]
+    """Their content or their caption changed."""
+    unchanged: tuple[str, ...]
+    removed: tuple[str, ...]
+    skipped: dict[str, str]
+    """Each file that could not be indexed, with the reason."""
+    unused_captions: tuple[str, ...]
+    """A line for each row that names no file, or several."""
+    unembedded: int
+    """Images that still wait for the embedding model."""
+
+
+class _Row(NamedTuple):
+    name: str
+    key: str
+    title: str
+    url: str
+    caption: str
+
+
+def build_index(
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    captions: str | os.PathLike[str] | None = None,
+    *,
+    progress: Progress | None = None,
+) -> BuildReport:
+    """Index the images and documents under `folder` in `out`, doing only the work that `out` lacks."""
+    folder, out = Path(folder).expanduser(), Path(out).expanduser()
+    progress = progress or (lambda stage, done, total: None)
+    if not folder.is_dir():
+        raise InputError(f"{folder}: {'this is a file, not a' if folder.exists() else 'no such'} folder")
+    if folder.resolve() == out.resolve():
+        raise InputError(f"{out}: the index needs a folder of its own, such as {out / 'index'}")
+    skipped: dict[str, str] = {}
+    files = sources.find_files(folder, out, skipped)
+    described = _read_captions(folder, files, Path(captions).expanduser() if captions else None, skipped)
+    if not files:
+        raise _nothing_to_index(folder, skipped)
+
+    with store.writing(out) as database:
+        keys = _read_files(database, files, skipped, progress)
+        if not keys:
+            raise _nothing_to_index(folder, skipped)
+        unembedded = _embed_images(database, set(keys.values()), progress)
+        listed = database.execute("SELECT name, key, title, url, caption FROM entries")
+        before = {row["name"]: _Row(*row) for row in listed}
+        rows = [_row(database, name, keys[name], described.by_name[name]) for name in sorted(keys)]
+        _publish(database, out, rows, unembedded, progress)
+
+    return BuildReport(
+        added=tuple(row.name for row in rows if row.name not in before),
+        changed=tuple(row.name for row in rows if before.get(row.name, row) != row),
+        unchanged=tuple(row.name for row in rows if before.get(row.name) == row),
+        removed=tuple(name for name in before if name not in keys),
+        skipped=dict(sorted(skipped.items())),
+        unused_captions=tuple(described.unused),
+        unembedded=sum(key in unembedded for key in keys.values()),
+    )
+
+
+def _nothing_to_index(folder: Path, skipped: dict[str, str]) -> InputError:
+    example = next((f" ({name}: {reason})" for name, reason in skipped.items()), "")
+    return InputError(f"{folder}: holds no image or document that can be indexed{example}")
+
+
+def _read_captions(
+    folder: Path, files: dict[str, Path], given: Path | None, skipped: dict[str, str]
+) -> Captions:
+    """Read the `given` table, or else those found in `files`, and take them out of `files`."""
+    found = {name: files.pop(name) for name, path in list(files.items()) if is_captions_file(path)}
+    if given and given.resolve().is_relative_to(folder.resolve()):
+        files.pop(given.resolve().relative_to(folder.resolve()).as_posix(), None)
+    captions = Captions(folder, files)
+    if given:
+        captions.read(given)
+        return captions
+    for name, table in found.items():
+        try:
+            captions.read(table)
+        except InputError as error:
+            if table.stem.lower() == "captions":
+                raise
+            skipped[name] = _reason(error, table)  # many a metadata.json has nothing to do with captions
+    return captions
+
+
+def _read_files(
+    database: sqlite3.Connection, files: dict[str, Path], skipped: dict[str, str], progress: Progress
+) -> dict[str, str]:
+    """Save the content of every new file, and return each readable file's key."""
+    seen = {(name, stamp): key for name, stamp, key in database.execute("SELECT name, stamp, key FROM seen")}
+    saved = {key for (key,) in database.execute("SELECT key FROM contents")}
+
+    def read(name: str) -> tuple[str, str, sources.Content | None]:
+        path = files[name]
+        kind, stamp = sources.kind_of(path), _stamp(path)
+        if not (stamp and (key := seen.get((name, stamp)))):
+            with path.open("rb") as file:
+                key = f"{kind}:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+        return stamp, key, None if key in saved else sources.read_content(path, kind)
+
+    keys = {}
+    with ThreadPoolExecutor(min(_READERS, os.cpu_count() or 1)) as pool:
+        for batch in _batches(list(files), "Reading", progress):
+            results = {}
+            for name, future in [(name, pool.submit(read, name)) for name in batch]:
+                try:
+                    results[name] = future.result()
+                except (InputError, OSError) as error:
+                    skipped[name] = _reason(error, files[name])
+            with database:
+                for name, (stamp, key, content) in results.items():
+                    keys[name] = key
+                    if content and key not in saved:
+                        database.execute("INSERT INTO contents VALUES (?, ?, ?, ?, ?)", (key, *content))
+                        saved.add(key)
+                    if stamp and (name, stamp) not in seen:
+                        database.execute("REPLACE INTO seen VALUES (?, ?, ?)", (name, stamp, key))
+    return keys
+
+
+def _stamp(path: Path) -> str:
+    """Changes whenever the file does. Empty for one so new that a second write might leave no mark."""
+    status = path.stat()
+    if time.time() - status.st_ctime < _CLOCK_TICK_SECONDS:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def _embed_images(database: sqlite3.Connection, keys: set[str], progress: Progress) -> set[str]:
+    """Save the vectors that are missing, and return the keys of the images left without one."""
+    embedded = {key for (key,) in database.execute("SELECT key FROM vectors")}
+    waiting = {key for key in keys - embedded if _is_image(key)}
+    try:
+        for batch in _batches(sorted(waiting), "Embedding", progress):
+            thumbnails = [load_image(_content(database, "thumbnail", key)).pixels for key in batch]
+            vectors = [vector.astype("<f2").tobytes() for vector in embedding.embed(thumbnails)]
+            with database:
+                database.executemany("INSERT INTO vectors VALUES (?, ?)", zip(batch, vectors, strict=True))
+            waiting.difference_update(batch)
+    except UnavailableError as error:
+        logger.warning("Images were not embedded; text search works, and a later build adds them. %s", error)
+    return waiting
+
+
+def _row(database: sqlite3.Connection, name: str, key: str, caption: Caption) -> _Row:
+    title = caption.title or _content(database, "title", key) or PurePosixPath(name).stem.replace("_", " ")
+    url = caption.url or f"local://{name}"
+    return _Row(name, key, " ".join(title.split())[:_TITLE_CHARS], url, "\n".join(caption.lines))
+
+
+def _publish(
+    database: sqlite3.Connection, out: Path, rows: list[_Row], unembedded: set[str], progress: Progress
+) -> None:
+    fingerprint = hashlib.sha256(json.dumps([store.FORMAT, rows, sorted(unembedded)]).encode()).hexdigest()
+    current = database.execute("SELECT folder FROM published WHERE fingerprint = ?", [fingerprint]).fetchone()
+    name = current["folder"] if current else ""
+    if not name or not store.is_intact(out / name):
+        progress("Indexing", 0, 1)
+        name = store.SEARCH_PREFIX + uuid.uuid4().hex
+        images = [entry for entry, row in enumerate(rows) if _is_image(row.key)]
+        embedded = sum(rows[entry].key not in unembedded for entry in images)
+        _write_search_folder(database, out / name, rows, images if embedded else [])
+        with database:
+            database.execute("DELETE FROM entries")
+            numbered = ((entry, *row) for entry, row in enumerate(rows))
+            database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)", numbered)
+            database.execute("DELETE FROM published")
+            summary = (name, fingerprint, len(images), embedded)
+            database.execute("INSERT INTO published VALUES (?, ?, ?, ?)", summary)
+        progress("Indexing", 1, 1)
+    with database:
+        for table, column in (("contents", "key"), ("vectors", "key"), ("seen", "name")):
+            database.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT {column} FROM entries)")
+    store.remove_search_folders(out, keep=name)
+
+
+def _write_search_folder(
+    database: sqlite3.Connection, folder: Path, rows: list[_Row], images: list[int]
+) -> None:
+    texts = (f"{row.caption}\n\n{_content(database, 'text', row.key)}" for row in rows)
+    text.write(folder / "text", zip(range(len(rows)), (row.title for row in rows), texts, strict=True))
+    if images:
+        from mmagent.tools.index import features, shortlist
+
+        vectors = np.zeros((len(images), embedding.DIMENSIONS), np.float32)
+        for vector, entry in zip(vectors, images, strict=True):
+            for (saved,) in database.execute("SELECT vector FROM vectors WHERE key = ?", [rows[entry].key]):
+                vector[:] = np.frombuffer(saved, "<f2")
+        shortlist.write(
+            folder / "images",
+            images,
+            vectors,
+            lambda entry: features.Features.from_bytes(_content(database, "features", rows[entry].key)),
+        )
+    store.seal(folder)
+
+
+def _content(database: sqlite3.Connection, column: str, key: str) -> Any:
+    return database.execute(f"SELECT {column} FROM contents WHERE key = ?", [key]).fetchone()[0]
+
+
+def _is_image(key: str) -> bool:
+    return key.startswith("image:")
+
+
+def _batches(items: list[str], stage: str, progress: Progress) -> Iterator[list[str]]:
+    for start in range(0, len(items), _BATCH):
+        progress(stage, start, len(items))
+        yield items[start : start + _BATCH]
+    if items:
+        progress(stage, len(items), len(items))
+
+
+def _reason(error: Exception, path: Path) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return str(error).removeprefix(f"{path}: ")

@@ -1,0 +1,105 @@
+"""Finding the files in a folder, and reading each into what the index keeps."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from mmagent import images
+from mmagent.errors import InputError, ToolError
+from mmagent.files import read_bytes, read_text
+from mmagent.tools.index import store
+
+MAX_DOCUMENT_BYTES = 64 << 20
+THUMBNAIL_SIDE = 256
+
+_PLAIN = frozenset([".txt", ".text", ".md", ".markdown", ".rst"])
+_CONTENT_TYPES = {".html": "text/html", ".htm": "text/html", ".xhtml": "text/html", ".pdf": "application/pdf"}
+_CLUTTER = frozenset(["__macosx", "thumbs.db", "desktop.ini"])
+_HEADING = re.compile(r"\A\s*(?:---\n.{0,4000}?\n---\n\s*)?#{1,6}[ \t]+([^\n]+)", re.DOTALL)
+
+
+class Content(NamedTuple):
+    title: str = ""
+    text: str = ""
+    thumbnail: bytes | None = None
+    features: bytes | None = None
+
+
+def find_files(folder: Path, out: Path, skipped: dict[str, str]) -> dict[str, Path]:
+    """Every file by its name relative to `folder`, leaving out hidden files and indexes."""
+    found: dict[str, Path] = {}
+    visited = {out.resolve(), folder.resolve()}
+
+    def name_of(path: Path) -> str:
+        return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
+
+    def unreadable(error: OSError) -> None:
+        skipped[name_of(Path(error.filename))] = error.strerror or "cannot be listed"
+
+    for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
+        listed, folders[:] = sorted(filter(_visible, folders)), []
+        for name in listed:
+            real = Path(parent, name).resolve()
+            second_way_in = Path(parent, name).is_symlink() and (
+                real.is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(real)
+            )
+            if real not in visited and not second_way_in and not store.is_index(real):
+                visited.add(real)
+                folders.append(name)
+        found |= {name_of(Path(parent, name)): Path(parent, name) for name in filter(_visible, files)}
+    return dict(sorted(found.items()))
+
+
+def kind_of(path: Path) -> str:
+    """How `path` will be read, which its bytes alone do not say."""
+    suffix = path.suffix.lower()
+    if suffix in images.SUFFIXES:
+        kind, limit = "image", images.MAX_FILE_BYTES
+    elif suffix in _PLAIN or suffix in _CONTENT_TYPES:
+        kind, limit = _CONTENT_TYPES.get(suffix, "text/plain"), MAX_DOCUMENT_BYTES
+    else:
+        raise InputError("not an image, or a text, Markdown, HTML or PDF file")
+    if not path.is_file():
+        raise InputError("a broken link, or not a regular file")
+    if path.stat().st_size > limit:
+        raise InputError(f"larger than the limit of {limit >> 20} MiB")
+    return kind
+
+
+def read_content(path: Path, kind: str) -> Content:
+    if kind == "image":
+        return _read_image(path)
+    if kind == "text/plain":
+        text = read_text(path, MAX_DOCUMENT_BYTES)
+        if "\0" in text:
+            raise InputError("binary data, not text")
+        title = heading[1].rstrip("# \t") if (heading := _HEADING.match(text)) else ""
+    else:
+        from mmagent.tools.extract import extract
+
+        try:
+            page = extract(read_bytes(path, MAX_DOCUMENT_BYTES), kind)
+        except ToolError as error:
+            raise InputError(str(error)) from None
+        title, text = page.title, page.text
+    if not text.strip():
+        raise InputError("holds no text")
+    return Content(storable(title), storable(text))
+
+
+def storable(text: str) -> str:
+    """Without the lone surrogates that JSON and PDF can hold and UTF-8 cannot."""
+    return text.encode(errors="replace").decode().strip()
+
+
+def _read_image(path: Path) -> Content:
+    from mmagent.tools.index.features import detect
+
+    pixels = images.shrink(images.load_image(path).pixels, 640)
+    thumbnail = images.encode(images.shrink(pixels, THUMBNAIL_SIDE), "JPEG", quality=85)
+    return Content(thumbnail=thumbnail, features=detect(pixels, side=320, most=300).to_bytes())
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name.lower() not in _CLUTTER
