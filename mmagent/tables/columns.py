@@ -4,9 +4,12 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, TypeAlias
+
+Aliases: TypeAlias = Mapping[str, Sequence[str]]
 
 _MOST_NAMES_SHOWN = 12
 
@@ -25,6 +28,8 @@ class Row:
 class BrokenRow:
     where: str
     cause: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """Its other cells, if the only fault is a missing one."""
 
     @property
     def message(self) -> str:
@@ -34,45 +39,57 @@ class BrokenRow:
 class Columns:
     """Matches names whatever their case, spacing and punctuation."""
 
-    def __init__(self, aliases: Mapping[str, Sequence[str]], required: Sequence[str]) -> None:
+    def __init__(self, aliases: Aliases, required: Sequence[str], fallbacks: Aliases) -> None:
         self.required = tuple(required)
-        self._aliases = {name: tuple(dict.fromkeys((name, *aliases.get(name, ())))) for name in required}
-        self._aliases |= {name: tuple(dict.fromkeys((name, *others))) for name, others in aliases.items()}
-        self._canonical = {_key(alias): name for name, others in self._aliases.items() for alias in others}
-        self._canonical |= {_key(name): name for name in self._aliases}
+        self._names = {
+            name: ((name,), aliases.get(name, ()), fallbacks.get(name, ()))
+            for name in (*required, *aliases, *fallbacks)
+        }
+        # Each spelling's canonical name and rank; the best rank, 0, is written last and so wins.
+        self._meanings = {
+            _key(spelling): (name, rank)
+            for rank in (2, 1, 0)
+            for name, ranked in self._names.items()
+            for spelling in ranked[rank]
+        }
+        self._targets = lru_cache(maxsize=64)(self._find_targets)
 
     def recognised(self, names: Iterable[str]) -> set[str]:
-        return {self._canonical[key] for name in names if (key := _key(name)) in self._canonical}
+        return {meaning[0] for name in names if (meaning := self._meanings.get(_key(name)))}
 
     def missing(self, names: Sequence[str]) -> str | None:
         """Why a table with these columns cannot be used, if a required one is absent."""
         found = self.recognised(names)
         for name in self.required:
             if name not in found:
-                accepted = ", ".join(self._aliases[name])
+                accepted = ", ".join(dict.fromkeys(chain(*self._names[name])))
                 return f"no {name} column among {listed(names)}; name it one of: {accepted}"
         return None
 
     def row(self, where: str, names: Sequence[str], cells: Iterable[object]) -> Row | BrokenRow:
-        exact = {_key(name) for name in names}
+        targets, normalised = self._targets(tuple(names))
         values: dict[str, Any] = {}
-        origins: dict[str, str] = {}
-        for number, (name, cell) in enumerate(zip(names, cells, strict=False), 1):
+        for name, target, cell in zip(names, targets, cells, strict=False):
             if is_blank(cell):
                 continue
-            target = self._canonical.get(_key(name))
-            outranked = target is not None and _key(target) != _key(name) and _key(target) in exact
-            if target is None or outranked:
-                values.setdefault(_normalise(name) or f"column_{number}", cell)
-            elif values.setdefault(target, cell) != cell:
-                both = f"{listed([origins[target]])} and {listed([name])}"
+            if values.setdefault(target, cell) != cell and target in self._names:
+                both = f"{listed([names[targets.index(target)]])} and {listed([name])}"
                 return BrokenRow(where, f"columns {both} disagree; keep one, or name only one {target!r}")
-            else:
-                origins[target] = name
         for name in self.required:
             if name not in values:
-                return BrokenRow(where, self.missing(names) or f"the {name} is empty")
-        return Row(where, values, tuple(map(_normalise, names)))
+                return BrokenRow(where, self.missing(names) or f"the {name} is empty", values)
+        return Row(where, values, normalised)
+
+    def _find_targets(self, names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The key that each column's cells get, and its normalised name."""
+        normalised = tuple(_normalise(name) or f"column_{number}" for number, name in enumerate(names, 1))
+        meanings = [self._meanings.get(_key(name)) for name in names]
+        best = dict(sorted(filter(None, meanings), reverse=True))
+        targets = (
+            meaning[0] if meaning and best[meaning[0]] == meaning[1] else own
+            for meaning, own in zip(meanings, normalised, strict=True)
+        )
+        return tuple(targets), normalised
 
 
 def is_blank(cell: object) -> bool:
@@ -87,12 +104,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _normalise(name: str) -> str:
-    return _snake_case(name[:200])
-
-
-@lru_cache(maxsize=1024)
-def _snake_case(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name[:200]).casefold()).strip("_")
 
 
 def _key(name: str) -> str:

@@ -23,13 +23,13 @@ def read_delimited(file: TextIO, path: Path, columns: Columns) -> Iterator[Row |
     title_lines, separator = _find_header(file.read(_SAMPLE_CHARS), path, columns)
     file.seek(0)
     records = _records(islice(numbered_lines(file, path), title_lines, None), separator)
-    line, header = next(records)
+    header_line, header = next(records)
     if header is None:
-        raise InputError(f"{path}, row {line}: a quote in the header is never closed")
+        raise InputError(f"{path}, row {header_line}: a quote in the header is never closed")
     header = _without_trailing_blanks(header)
     if cause := columns.missing(header):
         raise InputError(f"{path}: {cause}")
-    for number, (line, cells) in enumerate(records, line + 1):
+    for number, (line, cells) in enumerate(records, header_line + 1):
         where = place(path, number, line)
         if cells is None:
             yield BrokenRow(where, 'a quote is never closed; inside a quoted cell, write " as ""')

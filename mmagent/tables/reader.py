@@ -3,11 +3,11 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mmagent.errors import InputError
-from mmagent.tables.columns import BrokenRow, Columns, Row
+from mmagent.tables.columns import Aliases, BrokenRow, Columns, Row
 from mmagent.tables.delimited import read_delimited
 from mmagent.tables.json_rows import read_json
 from mmagent.tables.text import open_text
@@ -28,16 +28,18 @@ _UNREADABLE = {
 
 def read_rows(
     path: str | os.PathLike[str],
-    columns: Mapping[str, Sequence[str]] | None = None,
+    columns: Aliases | None = None,
     required: Sequence[str] = (),
+    fallbacks: Aliases | None = None,
 ) -> Iterator[Row]:
     """Stream a table's rows, raising `InputError` with the file, row and cause at the first bad one.
 
     `columns` maps each canonical name to the other names it may have. A column with the canonical name
-    itself outranks them; any others that appear together must agree. Every row must fill the `required`
-    columns. Cells of CSV and TSV are always text; other formats keep their types.
+    itself outranks them, and they outrank the vaguer names in `fallbacks`; columns of equal rank must
+    agree. Every row must fill the `required` columns.
+    Cells of CSV and TSV are always text; other formats keep their types.
     """
-    for row in scan_rows(path, columns, required):
+    for row in scan_rows(path, columns, required, fallbacks):
         if isinstance(row, BrokenRow):
             raise InputError(row.message)
         yield row
@@ -45,12 +47,13 @@ def read_rows(
 
 def scan_rows(
     path: str | os.PathLike[str],
-    columns: Mapping[str, Sequence[str]] | None = None,
+    columns: Aliases | None = None,
     required: Sequence[str] = (),
+    fallbacks: Aliases | None = None,
 ) -> Iterator[Row | BrokenRow]:
     """As `read_rows`, but goes on past a bad row. It raises only if the rest of the file is unreadable."""
     try:
-        yield from _scan(Path(path), Columns(columns or {}, required))
+        yield from _scan(Path(path), Columns(columns or {}, required, fallbacks or {}))
     except FileNotFoundError:
         raise InputError(f"{path}: no such file") from None
     except OSError as error:

@@ -1,0 +1,69 @@
+"""The text, list or flag that a person meant by a cell, whatever type the file stored it as."""
+
+import ast
+import datetime
+import json
+import re
+from decimal import Decimal
+
+from mmagent.errors import InputError
+
+_FLAGS = dict.fromkeys(["1", "true", "t", "yes", "y", "x"], True)
+_FLAGS |= dict.fromkeys(["0", "false", "f", "no", "n", ""], False)
+_QUOTED = re.compile(r"""\s*+('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")\s*+,?""")
+
+
+def as_text(cell: object, column: str) -> str:
+    match cell:
+        case None:
+            return ""
+        case str():
+            # JSON can hold half of a surrogate pair, which no file or request can.
+            return cell.strip().encode(errors="replace").decode()
+        case float() | Decimal():
+            number = Decimal(str(cell))
+            return "" if number.is_nan() else format(number.normalize(), "f")
+        case datetime.datetime():
+            return cell.isoformat(" ").removesuffix(" 00:00:00")
+        case int() | datetime.date() | datetime.time():
+            return str(cell)
+    found = {dict: "an object", list: "a list"}.get(type(cell), type(cell).__name__)
+    raise InputError(f"the {column} must be text or a number, not {found}")
+
+
+def as_flag(cell: object, column: str) -> bool:
+    text = as_text(cell, column)
+    flag = _FLAGS.get(re.sub(r"(?<=^[01])[.,]0+$", "", text.lower()))
+    if flag is None:
+        raise InputError(f"{column} must be 1 or 0, not {quoted(text)}")
+    return flag
+
+
+def as_list(cell: object) -> list[object]:
+    """A list's items, also when a CSV holds it as JSON or as Python prints it; else the cell alone."""
+    if isinstance(cell, str) and (text := cell.strip())[:1] + text[-1:] == "[]":
+        try:
+            return list(json.loads(text))
+        except (ValueError, RecursionError):
+            return _python_strings(text[1:-1].strip()) or [cell]
+    if isinstance(cell, list):
+        return cell
+    return [] if cell is None else [cell]
+
+
+def quoted(text: str) -> str:
+    """For messages: short, and with no control characters."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def _python_strings(text: str) -> list[object] | None:
+    """One string at a time, since NumPy prints no commas and Python would join `'a' 'b'` into one."""
+    strings: list[object] = []
+    position = 0
+    while match := _QUOTED.match(text, position):
+        try:
+            strings.append(ast.literal_eval(match[1]))
+        except (SyntaxError, ValueError):
+            return None
+        position = match.end()
+    return strings if position == len(text) else None

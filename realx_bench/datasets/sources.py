@@ -1,0 +1,147 @@
+"""From what a user typed, a short name, a hub id or a path, to a data set."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from mmagent.errors import InputError
+from mmagent.files import read_config
+from mmagent.realx_bench.datasets.dataset import Dataset, Kind
+from mmagent.realx_bench.datasets.splits import choose_tables
+from mmagent.realx_bench.datasets.tasks import scan_table
+from mmagent.tables import SUFFIXES
+
+logger = logging.getLogger(__name__)
+
+PRACTICE_FORMAT = 1
+MAX_FOLDER_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class _Benchmark:
+    name: str
+    kind: Kind
+    repo: str
+    split: str | None = None
+
+
+_BENCHMARKS = {
+    "realx": _Benchmark("RealX-Bench", "realx", "glowol/RealXBench"),
+    "mmsearch": _Benchmark("MMSearch", "mmsearch", "CaraJ/MMSearch", "end2end"),
+    "vstar": _Benchmark("V*Bench", "vstar", "xjtupanda/VStar_Bench", "VStarBench"),
+    "hrbench4k": _Benchmark("HR-Bench 4K", "hrbench", "DreamMr/HR-Bench", "hr_bench_4k"),
+    "hrbench8k": _Benchmark("HR-Bench 8K", "hrbench", "DreamMr/HR-Bench", "hr_bench_8k"),
+}
+_HUB_ID = re.compile(r"(?:hf://datasets/|https://(?:huggingface|hf)\.co/datasets/)?(\w[\w.-]*/\w[\w.-]*)/?")
+
+
+def open_dataset(source: str | Path, *, split: str | None = None, revision: str | None = None) -> Dataset:
+    """Open a benchmark by its short name, a data set on the hub by its id, or a local file or folder.
+
+    With several splits the default is test, then validation, then train. `revision` is a branch, tag
+    or commit on the hub. Faults of a whole file raise `InputError` here; `Dataset.check` finds the rest.
+    """
+    text = os.fspath(source)
+    if not text.strip():
+        raise InputError(f"name the data: a file, a folder, a hub id or one of {', '.join(_BENCHMARKS)}")
+    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (links must stay links)
+    exists = os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
+    benchmark = _benchmark_named(text)
+    if benchmark and not (exists and isinstance(source, Path)):
+        if exists:
+            logger.warning("Reading %s from the hub; for the local path, write ./%s", benchmark.name, text)
+        return _open_hub(benchmark.repo, split or benchmark.split, revision)
+    if exists:
+        if revision is not None:
+            raise InputError(f"{text}: only data on the hub has revisions to choose from")
+        return _open_local(path, split)
+    if (match := _HUB_ID.fullmatch(text)) and not _was_meant_as_path(text):
+        return _open_hub(match[1], split, revision)
+    known = f", and not a hub id or one of {', '.join(_BENCHMARKS)}" if not path.suffix else ""
+    raise InputError(f"{text}: no such file or folder{known}")
+
+
+def _benchmark_named(name: str) -> _Benchmark | None:
+    return _BENCHMARKS.get(re.sub(r"[-_ ]", "", name.lower()).removesuffix("bench"))
+
+
+def _was_meant_as_path(text: str) -> bool:
+    path = Path(text)
+    return "://" not in text and (path.suffix.lower() in {*SUFFIXES, ".xlsx"} or path.parent.is_dir())
+
+
+def _open_hub(repo: str, split: str | None, revision: str | None) -> Dataset:
+    from mmagent.realx_bench.datasets.hub import download
+
+    known = [benchmark for benchmark in _BENCHMARKS.values() if benchmark.repo.lower() == repo.lower()]
+    if known and split is None:
+        if len(known) > 1:
+            raise InputError(f"{repo}: choose a split: {' or '.join(str(one.split) for one in known)}")
+        split = known[0].split
+    snapshot = download(known[0].repo if known else repo, split, revision)
+    benchmark = next((one for one in known if one.split in (None, split)), None)
+    name = benchmark.name if benchmark else _with_split(repo, snapshot.split)
+    _require_rows(snapshot.tables)
+    kind = benchmark.kind if benchmark else "custom"
+    return Dataset(name, kind, snapshot.root, snapshot.tables, commit=snapshot.commit)
+
+
+def _open_local(path: Path, split: str | None) -> Dataset:
+    root = path if path.is_dir() else path.parent
+    if (root / "practice.json").is_file() and (path == root or path.name == "practice.json"):
+        return _open_practice(root, split)
+    if (root / "practice.json").is_file() and path in _practice_tables(root) and split in (None, path.stem):
+        return _open_practice(root, path.stem)
+    if path == root:
+        split, chosen = choose_tables(str(path), _files_under(path), split)
+        tables = [root / table for table in chosen]
+    elif split is not None:
+        raise InputError(f"{path}: a single file has no splits; pass its folder, or leave the split out")
+    else:
+        tables = [path]
+    _require_rows(tables)
+    # A file can be edited, so it never passes for RealX-Bench, whose scores stand beside the paper's.
+    benchmark = _benchmark_named(tables[0].stem) if len(tables) == 1 else None
+    kind = benchmark.kind if benchmark and benchmark.kind != "realx" else "custom"
+    return Dataset(_with_split(path.name, split), kind, root, tables)
+
+
+def _practice_tables(root: Path) -> list[Path]:
+    return [path for name in ("test", "validation", "train") if (path := root / f"{name}.jsonl").is_file()]
+
+
+def _open_practice(root: Path, split: str | None) -> Dataset:
+    manifest = root / "practice.json"
+    version = read_config(manifest).get("format")
+    if version != PRACTICE_FORMAT:
+        newer = isinstance(version, int) and version > PRACTICE_FORMAT
+        advice = "upgrade mmagent" if newer else "make it again with `mmagent data synth`"
+        raise InputError(f"{manifest}: has format {version!r}, and only {PRACTICE_FORMAT} is known; {advice}")
+    filled = [PurePosixPath(path.name) for path in _practice_tables(root) if path.stat().st_size]
+    split, chosen = choose_tables(str(root), filled, split)
+    tables = [root / table for table in chosen]
+    _require_rows(tables)
+    index = root / "index"
+    return Dataset(
+        f"practice set ({split})", "practice", root, tables, index=index if index.is_dir() else None
+    )
+
+
+def _files_under(root: Path) -> Iterator[PurePosixPath]:
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        relative = PurePosixPath(Path(folder).relative_to(root).as_posix())
+        too_deep = len(relative.parts) >= MAX_FOLDER_DEPTH
+        subfolders[:] = [] if too_deep else [name for name in subfolders if not name.startswith(".")]
+        yield from (relative / name for name in names)
+
+
+def _require_rows(tables: list[Path]) -> None:
+    if not any(next(scan_table(table), None) for table in tables):
+        raise InputError(f"{tables[0]}: has no rows")
+
+
+def _with_split(name: str, split: str | None) -> str:
+    return f"{name} ({split})" if split else name

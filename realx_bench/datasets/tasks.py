@@ -1,0 +1,172 @@
+"""From a table's row to a task: its question, answers and tags."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmagent.errors import InputError
+from mmagent.realx_bench.datasets import choices as multiple_choice
+from mmagent.realx_bench.datasets import image_cells
+from mmagent.realx_bench.datasets.cells import as_flag, as_list, as_text
+from mmagent.tables import BrokenRow, Row, scan_rows
+from mmagent.types import ImageSource, Task
+
+_IDS = ("id", "question_id", "qid", "sample_id", "task_id", "data_id", "uid", "index", "idx")
+_ALTERNATIVES = (
+    "answers",
+    "alternative_gt_answers",
+    "alternative_answers",
+    "alt_answers",
+    "alternatives",
+    "candidate_answers",
+    "accepted_answers",
+    "answer_aliases",
+)
+_CATEGORIES = (
+    "category",
+    "l2_category",
+    "family",
+    "area",
+    "subfield",
+    "domain",
+    "subject",
+    "topic",
+    "difficulty",
+    "data_source",
+)
+_COLUMNS = {
+    "question": ("query", "questions", "question_text"),
+    "answer": ("answers", "gt_answer", "ground_truth", "gold_answer", "correct_answer", "expected_answer"),
+    "reasoning": (),
+    **dict.fromkeys((*_IDS, *_ALTERNATIVES[1:], *_CATEGORIES, *image_cells.COLUMNS), ()),
+    **dict.fromkeys(("perception", "search", "reason", "hint", "cycle_category", "extra_info"), ()),
+    **multiple_choice.COLUMNS,
+}
+_FALLBACKS = {
+    "question": ("prompt", "problem", "instruction", "input", "text"),
+    "answer": ("reference_answer", "final_answer", "reference", "expected", "gold", "gt", "target", "label"),
+}
+_FALLBACKS["answer"] += ("solution", "reward_model")
+_IMAGE_MARKER = re.compile(r"<image>\s*")
+
+
+def scan_table(path: Path) -> Iterator[Row | BrokenRow]:
+    return scan_rows(path, _COLUMNS, ("question", "answer"), _FALLBACKS)
+
+
+def id_column(values: Mapping[str, Any]) -> str:
+    return next((as_text(values[name], "id") for name in _IDS if name in values), "")
+
+
+def source_index(values: Mapping[str, Any]) -> str:
+    """A verl row's place in the data set it was drawn from, which other rows may share."""
+    return as_text(_extra_info(values).get("index"), "id")
+
+
+def build_task(row: Row, task_id: str, images: tuple[ImageSource, ...]) -> Task:
+    question = _question(row.values)
+    abilities, is_realx = _abilities(row)
+    answers = _answers(row)
+    tags = [*abilities, *_categories(row, images)]
+
+    if choices := multiple_choice.read_choices(row):
+        answers = [multiple_choice.letter_of(answer, choices) for answer in answers]
+    elif re.fullmatch(r"\(?[A-Z][.)]?", answers[0]) and (choices := multiple_choice.choices_in(question)):
+        answers = [multiple_choice.letter_of(answers[0], choices)]
+    elif is_realx:
+        answers += [part for answer in answers for part in _split_on_or(answer)]
+
+    if cycle := as_text(row.values.get("cycle_category"), "cycle_category"):
+        tags += [f"cycle:{cycle}", f"group:{_rotation_key(question, choices, images)}"]
+    if choices:
+        question = multiple_choice.with_choices(question, choices)
+    if hint := as_text(row.values.get("hint"), "hint"):
+        question = f"Hint: {hint}\n{question}"
+    return Task(question, images, task_id, tuple(dict.fromkeys(answers)), choices, tuple(tags))
+
+
+def _extra_info(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    info = values.get("extra_info")
+    return info if isinstance(info, dict) else {}
+
+
+def _question(values: Mapping[str, Any]) -> str:
+    cell = values["question"]
+    if isinstance(cell, list):
+        # A chat prompt wraps the question in another harness's instructions, so prefer the bare one.
+        cell = _extra_info(values).get("question") or _user_message(cell)
+    if question := _IMAGE_MARKER.sub("", as_text(cell, "question")).strip():
+        return question
+    raise InputError("the question is empty")
+
+
+def _user_message(messages: list[object]) -> object:
+    for message in reversed(messages):
+        match message:
+            case {"role": "user", "content": list(parts)}:
+                texts = (as_text(part.get("text"), "question") for part in parts if isinstance(part, dict))
+                return "\n".join(filter(None, texts))
+            case {"role": "user", "content": content}:
+                return content
+    raise InputError("the question is a list with no user message in it")
+
+
+def _answers(row: Row) -> list[str]:
+    values = row.values
+    if isinstance(values["answer"], dict) and "ground_truth" in values["answer"]:
+        values = {**values, **values["answer"], "answer": values["answer"]["ground_truth"]}
+    main, items = values["answer"], as_list(values["answer"])
+    if "answers" in row.columns and "answers" not in values and "answer" not in row.columns:
+        items = _alternatives(main)
+    elif isinstance(main, str) and not (items and all(isinstance(item, str) for item in items)):
+        items = [main]  # "[1, 2]" is an answer in its own right
+    items = [*items, *(item for name in _ALTERNATIVES for item in _alternatives(values.get(name)))]
+    items = [item.get("answer", item) if isinstance(item, dict) else item for item in items]
+    if answers := [text for item in items if (text := as_text(item, "answer"))]:
+        return answers
+    raise InputError("the answer is empty")
+
+
+def _alternatives(cell: object) -> list[object]:
+    items = as_list(cell)
+    return [cell, *re.split(r"[|;]", cell)] if isinstance(cell, str) and items == [cell] else items
+
+
+def _split_on_or(answer: str) -> list[str]:
+    parts = (part.strip().removesuffix(",") for part in re.split(r"(?<=\s)(?:or|OR)(?=\s)", answer))
+    return [part for part in parts if part]
+
+
+def _abilities(row: Row) -> tuple[list[str], bool]:
+    """RealX-Bench's subsets that the row is in, and whether it has that benchmark's three flags."""
+    columns = {"perception": "perception", "reasoning": "reason", "search": "search"}
+    if "reason" not in row.columns:
+        columns["reasoning"] = "reasoning"
+    is_realx = all(column in row.columns for column in columns.values())
+    tags = []
+    for tag, column in columns.items():
+        try:
+            if as_flag(row.values.get(column), column):
+                tags.append(tag)
+        except InputError:
+            if is_realx:  # elsewhere, a column named "reason" may well hold prose
+                raise
+    return [*tags, "integration"] if len(tags) == len(columns) else tags, is_realx
+
+
+def _categories(row: Row, images: tuple[ImageSource, ...]) -> Iterator[str]:
+    for column in _CATEGORIES:
+        names = (
+            as_text(item, column) for item in as_list(row.values.get(column)) if not isinstance(item, dict)
+        )
+        yield from (f"{column}:{name}" for name in dict.fromkeys(names) if name)
+    if "query_image" in row.columns:  # papers score only the MMSearch questions that have an image
+        yield "input:image" if images else "input:text"
+
+
+def _rotation_key(question: str, choices: Mapping[str, str], images: tuple[ImageSource, ...]) -> str:
+    """The same for every order of one question's options."""
+    parts = [question, sorted(choices.values()), [image_cells.digest(image) for image in images]]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
