@@ -11,6 +11,7 @@ from typing import Any
 from mmagent.errors import MMAgentError, redact
 from mmagent.files import read_bytes, write_json
 from mmagent.policy import Policy, complete
+from mmagent.scoring.text import plain
 from mmagent.types import Score, Task
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ only "VERDICT: " and one word, CORRECT or INCORRECT."""
 
 _VERDICT = re.compile(r"(?:(?:final )?verdict ?: ?)?(correct|incorrect)\.?")
 _LABELLED_ENDING = re.compile(r"[.!] (?:final )?verdict ?: ?(correct|incorrect)\.?$")
-_GRADE = re.compile(r"verdict|\b(?:in)?correct\b", re.IGNORECASE)
+_SELF_GRADE = re.compile(r"verdict[\W_]{0,20}(?:in)?correct", re.IGNORECASE)
 _EMPHASIS = str.maketrans("", "", "*_`#")
 
 
@@ -61,7 +62,7 @@ class Judge:
         prompt = PROMPT.format(
             question=_as_data(task.question),
             references=_as_data([_with_option(answer, task) for answer in task.answers]),
-            candidate=_as_data(prediction),
+            candidate=_as_data(_SELF_GRADE.sub("[grade removed]", prediction)),
         )
         key = _digest(json.dumps([dict(self._policy.fingerprint), prompt], sort_keys=True))
         if cached := self._recall(key):
@@ -113,7 +114,12 @@ def _read_verdict(reply: str, prediction: str) -> bool | None:
     found = _VERDICT.fullmatch(last_line) or _LABELLED_ENDING.search(last_line)
     if found is None:
         return None
-    return found[1] == "correct"
+    if found[1] == "incorrect":
+        return False
+    # A pass that the judge may only be quoting is no pass.
+    may_be_quoted = "correct" in plain(prediction).casefold()
+    is_bare = "verdict" not in last_line
+    return None if may_be_quoted and (is_bare or "INCORRECT" in reply) else True
 
 
 def _as_data(value: object) -> str:

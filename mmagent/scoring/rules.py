@@ -1,21 +1,62 @@
 """Decide what can be decided without a model."""
 
-from typing import NamedTuple
+import re
 
+from mmagent.scoring.choices import compare_choice, letters_of
+from mmagent.scoring.frames import Question
+from mmagent.scoring.matching import compare
+from mmagent.scoring.maths import compare_maths
+from mmagent.scoring.ruling import HEDGE, UNDECIDED, Ruling
+from mmagent.scoring.text import plain
 from mmagent.types import Task
 
 VERSION = 1
+"""Raise it with any change that could alter a score."""
 
-
-class Ruling(NamedTuple):
-    right: bool | None
-    reason: str
+MAX_EXTRA_CHARS = 1000
+MAX_COMPARED_CHARS = 2000
 
 
 def decide(task: Task, prediction: str) -> Ruling:
-    said = prediction.casefold().rstrip(". ").split()
-    if not said:
+    prediction = prediction.strip()
+    answers = [answer.strip() for answer in task.answers if answer.strip()]
+    if not prediction:
         return Ruling(False, "No answer was given.")
-    if any(said == answer.casefold().rstrip(". ").split() for answer in task.answers):
-        return Ruling(True, "Matches the reference.")
-    return Ruling(None, "No rule matches it to the reference.")
+    if not answers:
+        return Ruling(False, "The task has no reference answer.")
+    if prediction in answers and not task.choices:
+        return Ruling(True, "It matches the reference.")
+    if len(prediction) > MAX_EXTRA_CHARS + max(map(len, answers)):
+        return Ruling(False, f"It is over {MAX_EXTRA_CHARS:,} characters longer than the reference.")
+    # Unicode's compatibility forms can make a text many times longer.
+    if len(prediction) > MAX_COMPARED_CHARS or len(said := plain(prediction)) > MAX_COMPARED_CHARS:
+        return Ruling(None, "It is too long for the rules.")
+    references = [plain(answer) for answer in answers if len(answer) <= MAX_COMPARED_CHARS]
+    question = Question(task.question)
+    options = {letter.upper(): plain(text[:MAX_COMPARED_CHARS]) for letter, text in task.choices.items()}
+    if options and (right := {letter for text in references for letter in letters_of(text, options)}):
+        return compare_choice(right, said, options, question)
+    ruling = _against_any(references, said, question)
+    if not ruling.right and len(references) > 1:
+        # "Bombay or Mumbai" is no hedge if both are references.
+        parts = re.split(" or ", said)
+        if 1 < len(parts) <= len(references) and all(
+            _against_any(references, part, question).right for part in parts
+        ):
+            return Ruling(True, "Each of its alternatives is a reference.")
+    if ruling.right is None and not said.strip(" \n.,;:!?-*_\"'()[]{}"):
+        return Ruling(False, "No answer was given.")
+    return ruling
+
+
+def _against_any(references: list[str], said: str, question: Question) -> Ruling:
+    """Right if it matches one; wrong for certain only if that holds for all, or it hedges over one."""
+    rulings = []
+    for reference in references:
+        ruling = compare_maths(reference, said, question) or compare(reference, said, question)
+        if ruling.right:
+            return ruling
+        rulings.append(ruling)
+    if HEDGE in rulings:
+        return HEDGE
+    return min(rulings, key=lambda ruling: ruling.right is False, default=UNDECIDED)

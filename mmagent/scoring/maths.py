@@ -1,0 +1,187 @@
+"""Compare expressions with math-verify, in a process that can be killed.
+
+sympy can run for hours on a short input, and a thread can't be interrupted.
+"""
+
+import atexit
+import json
+import logging
+import os
+import re
+import selectors
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from mmagent.scoring.frames import Question, is_frame
+from mmagent.scoring.quantities import Quantity
+from mmagent.scoring.ruling import DIFFERENT_NUMBER, UNDECIDED, Ruling
+from mmagent.scoring.tokens import Token, content, tokenize
+
+logger = logging.getLogger(__name__)
+
+MAX_CHARS = 200
+WAIT_SECONDS = 60.0
+"""For a turn, a start and an answer together. The worker limits its own CPU time, which load doesn't skew."""
+
+_FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt|pi"
+_COMMANDS = (
+    f"{_FUNCTIONS}|frac|binom|cdot|times|div|pm|infty|leq|geq|neq|le|ge|ne|cup|cap|in|emptyset"
+    "|alpha|beta|gamma|delta|theta|lambda|mu|sigma|phi|omega"
+)
+_SYMBOLS = str.maketrans(
+    {"×": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "θ": r"\theta "}
+    | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∪": r"\cup ", "√": r"\sqrt"}
+)
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\*\*", "^"),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (rf"(?<![a-z\\])({_FUNCTIONS})(?![a-z])", r"\\\1"),
+        (r"(\^|\\sqrt) ?(-?\d+(?:\.\d+)?|[a-z])", r"\1{\2}"),
+        (r"(\^|\\sqrt) ?\(((?:[^()]|\([^()]*\))*)\)", r"\1{\2}"),
+    )
+]
+_KNOWN = re.compile(rf"\\(?:{_COMMANDS})(?![a-zA-Z])|\\(?:begin|end)\{{[pb]matrix\}}|\\[{{}}\\]")
+_BARE = re.compile(r"[\da-zA-Z +\-*/^=<>()\[\]{},.|!_&]*")
+_PROSE = re.compile(r"[a-zA-Z]{4}|__|\.(?!\d)|\b(?:or|and|not|no|is|to|if|of)\b|\d +\d", re.IGNORECASE)
+_MARKER = re.compile(r"[\\^=<>]|[\w)] ?[+*] ?[\w(]|\d!|[\w)]\(|^[(\[{].*,.*[)\]}]$")
+_ALGEBRA = re.compile(r"(?<![a-zA-Z])[a-z] ?[-/] ?[\d(]|[\d)] ?[-/] ?\d*[a-z]\b|\b[a-z] ?- ?[a-z]\b")
+_POWER_OR_ROOT = re.compile(r"-?(?:\d+\^\{-?\d+\}|\\sqrt(?:\[\d\])?\{\d+\})")
+_TOWER = re.compile(r"\d\}?\^\{?\d+\}?\^|\^\{\d{6}")
+_INTRODUCTION = re.compile(r"\b(?:is|are|equals)\b:?|:", re.IGNORECASE)
+_ECHO = Ruling(False, "It repeats the question's expression.")
+
+
+def compare_maths(reference: str, prediction: str, question: Question) -> Ruling | None:
+    """None if the pair is not maths. Both texts have been through `plain`."""
+    expected = _as_latex(reference)
+    if expected is None:
+        return None
+    values = content(tokenize(reference))
+    is_number = len(values) == 1 and isinstance(values[0].value, Quantity) and reference[-1] != "!"
+    if not is_number and not (_MARKER.search(expected) or _ALGEBRA.search(expected)):
+        return None
+    if is_number and not re.search(r"\^|\*\*|sqrt|√", prediction):
+        return None
+    stated = _without_introduction(prediction, question)
+    said = _as_latex(stated)
+    if is_number:
+        if said is None or not _POWER_OR_ROOT.fullmatch(said):
+            return None  # 17*23 is not a number but the work left undone
+        if {*re.findall(r"\d+", said)} <= {*question.words}:
+            return _ECHO
+    elif _compact(stated).casefold() == _compact(reference).casefold():
+        return Ruling(True, "It matches the reference.")
+    if said is None:
+        return UNDECIDED
+    if _TOWER.search(said):
+        return Ruling(False, "Its powers are too large to evaluate.")
+    if (
+        _compact(said) != _compact(expected)
+        and _MARKER.search(said)
+        and _compact(stated) in _compact(question.text)
+    ):
+        return _ECHO
+    outcome = _worker.ask(expected, said)
+    if outcome == "equal":
+        return Ruling(True, "It is mathematically equal to the reference.")
+    if outcome == "too slow":
+        return Ruling(None, "Its maths could not be checked in time.")
+    return DIFFERENT_NUMBER if outcome == "different number" else UNDECIDED
+
+
+def _without_introduction(prediction: str, question: Question) -> str:
+    for found in list(_INTRODUCTION.finditer(prediction))[-1:]:
+        if is_frame(tokenize(prediction[: found.end()]), (Token("symbol", "?"),), (), question):
+            return prediction[found.end() :].strip()
+    return prediction
+
+
+def _as_latex(text: str) -> str | None:
+    """None unless all of `text` is notation from a closed list, so nothing else reaches the parser."""
+    if not text or len(text) > MAX_CHARS:
+        return None
+    text = text.removesuffix(".").translate(_SYMBOLS)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    bare = _KNOWN.sub("+", text)
+    return text.strip() if _BARE.fullmatch(bare) and not _PROSE.search(bare) else None
+
+
+def _compact(text: str) -> str:
+    return re.sub(r"(?<!\d) | (?!\d)", "", text).removesuffix(".")
+
+
+class _Worker:
+    """Started on first use, and again after it dies. It exits when its stdin closes with the parent."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, reference: str, prediction: str) -> str:
+        deadline = time.monotonic() + WAIT_SECONDS
+        if not self._lock.acquire(timeout=WAIT_SECONDS):
+            return "too slow"
+        outcome = ""
+        try:
+            outcome = self._exchange(json.dumps([reference, prediction]), deadline)
+        except OSError as error:
+            logger.warning("Maths answers can't be checked: %s", error)
+        finally:
+            if not outcome:  # also on Ctrl-C, lest a late reply answer the next question
+                self.stop()
+            self._lock.release()
+        return outcome or "too slow"
+
+    def _exchange(self, request: str, deadline: float) -> str:
+        if self._process is None or self._process.poll() is not None:
+            self.stop()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("maths_worker.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                env={
+                    name: value
+                    for name, value in os.environ.items()
+                    if name.startswith(("PYTHON", "LD_", "HOME"))
+                },
+            )
+            if self._read(deadline) != "ready":
+                raise OSError("math-verify did not start; check that it is installed")
+        assert self._process.stdin is not None
+        self._process.stdin.write(f"{request}\n".encode())
+        return self._read(deadline)
+
+    def _read(self, deadline: float) -> str:
+        assert self._process is not None and self._process.stdout is not None
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._process.stdout, selectors.EVENT_READ)
+            ready = selector.select(deadline - time.monotonic())
+        return self._process.stdout.readline().decode().strip() if ready else ""
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            with process:
+                process.kill()
+
+    def disown(self) -> None:
+        """A forked child must neither talk to its parent's worker nor keep it alive."""
+        for pipe in (self._process.stdin, self._process.stdout) if self._process else ():
+            if pipe:
+                pipe.close()
+        self._lock, self._process = threading.Lock(), None
+
+
+_worker = _Worker()
+atexit.register(_worker.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_worker.disown)
