@@ -1,0 +1,103 @@
+"""Running cells as a notebook does: shared variables, an echoed last value, short tracebacks."""
+
+import __future__
+
+import ast
+import base64
+import contextlib
+import importlib
+import io
+import linecache
+import math
+import sys
+import traceback
+from types import CodeType, ModuleType
+
+import cv2
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from mmagent.tools.python.display import Display
+
+_CELL = "<cell "
+_MAX_FRAMES = 4
+_MAX_LINE = 200
+_MAX_MESSAGE = 2000
+
+
+class Notebook:
+    def __init__(self, display: Display) -> None:
+        self._display = display
+        self._cells = 0
+        # A real module, since pickle and dataclasses look classes up by their module's name.
+        sys.modules["__main__"] = main = ModuleType("__main__")
+        self.variables = vars(main)
+        self.variables.update(plt=plt, Image=Image, np=np, cv2=cv2, pd=pd, math=math, base64=base64)
+        self.variables.update(BytesIO=io.BytesIO, display=display.show)
+        display.install()
+
+    def run(self, source: str) -> bool:
+        """Whether the cell raised. What it has to say goes to stdout, stderr and the display."""
+        streams = sys.stdout, sys.stderr
+        importlib.invalidate_caches()  # an earlier cell may have written a module
+        try:
+            self._execute(source)
+            self._display.show_figures()
+        except BaseException as error:
+            if isinstance(error, SystemExit) and not error.code:
+                return False
+            with contextlib.suppress(OSError, ValueError):
+                streams[1].write(_describe(error))
+            return True
+        finally:
+            self._display.end_cell()
+            for stream in (sys.stdout, sys.stderr, *streams):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+        return False
+
+    def _execute(self, source: str) -> None:
+        self._cells += 1
+        name = f"{_CELL}{self._cells}>"
+        linecache.cache[name] = (len(source), None, io.StringIO(source, None).readlines(), name)
+        for statement in _compile(source, name):
+            self._display.begin_statement()
+            value = eval(statement, self.variables)
+            if value is not None:
+                self.variables["_"] = value
+                self._display.echo(value)
+
+
+def _compile(source: str, name: str) -> list[CodeType]:
+    """Each top-level statement. Only a last expression with no semicolon after it yields a value."""
+    body = ast.parse(source, name).body
+    flags = compile(source, name, "exec", dont_inherit=True).co_flags & __future__.annotations.compiler_flag
+    last = body[-1] if body and not _ends_in_semicolon(body[-1], name) else None
+    return [
+        compile(ast.Expression(node.value), name, "eval", flags)
+        if node is last and isinstance(node, ast.Expr)
+        else compile(ast.Module([node], []), name, "exec", flags)
+        for node in body
+    ]
+
+
+def _ends_in_semicolon(node: ast.stmt, name: str) -> bool:
+    line = linecache.getline(name, node.end_lineno or 0).encode()
+    return line[node.end_col_offset :].lstrip().startswith(b";")
+
+
+def _describe(error: BaseException) -> str:
+    """The model's own frames and the message. Frames inside libraries only cost tokens."""
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_CELL)
+    ]
+    if len(frames) > _MAX_FRAMES:
+        frames = [frames[0], *frames[1 - _MAX_FRAMES :]]
+    lines = ["Traceback (most recent call last):\n"] if frames else []
+    for frame in frames:
+        lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n')
+        lines.append(f"    {(frame.line or '')[:_MAX_LINE]}\n")
+    message = "".join(traceback.format_exception_only(error)).rstrip()
+    return "".join(lines) + message[:_MAX_MESSAGE] + ("...\n" if len(message) > _MAX_MESSAGE else "\n")
