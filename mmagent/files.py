@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from mmagent.errors import InputError
 MAX_CONFIG_BYTES = 1 << 20
 MAX_CONFIG_VALUES = 100_000
 
+_UNWRITABLE = re.compile("[\x00\ud800-\udfff]")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -22,6 +24,11 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+def clean(text: str) -> str:
+    """Replace NULs and lone surrogates, which tokenizers and JSON writers refuse."""
+    return _UNWRITABLE.sub("\ufffd", text)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from PIL import Image
+
 from mmagent.errors import MMAgentError
 from mmagent.images import Picture
 from mmagent.stop import Stop
@@ -19,12 +21,20 @@ class View:
 
     picture: Picture
     size: tuple[int, int]
+    tiled: bool = False
+    """Show it as tiles and an overview, where the model can."""
+
+    def render(self) -> Image.Image:
+        pixels = self.picture.pixels
+        return pixels if pixels.size == self.size else pixels.resize(self.size, Image.Resampling.BICUBIC)
 
 
 @dataclass(frozen=True)
 class Message:
     role: Literal["system", "user"]
     parts: Sequence[str | View]
+    from_user: bool = True
+    """False for an observation, whose images go first when a server limits their number."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +45,10 @@ class Sampling:
     seed: int | None = None
     prefill: str = ""
     """Text to put in the model's mouth, where the backend can."""
+    turn_end: Callable[[str], int | None] = lambda text: None
+    """Where the turn is over, once the text holds a whole action and not just a mention of one."""
     stop_strings: tuple[str, ...] = ()
-    is_complete: Callable[[str], bool] = lambda text: True
-    """Whether a turn that has reached a stop string is really over, and did not merely mention it."""
+    """A cruder stand-in for `turn_end`, for servers."""
 
 
 @dataclass(frozen=True)

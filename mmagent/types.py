@@ -110,6 +110,8 @@ class Observation:
     outage: bool = False
     images: tuple[str, ...] = ()
     results: tuple[ToolResult, ...] = ()
+    last_turn: bool = False
+    """It also told the model that the next turn must be the answer."""
 
 
 @dataclass(frozen=True)

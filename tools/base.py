@@ -45,3 +45,13 @@ class Tool(Protocol):
 
     def open(self) -> AbstractContextManager[ToolSession]:
         """Entered at an episode's first call to this tool, and left when the episode ends."""
+
+
+@runtime_checkable
+class Warmable(Protocol):
+    """A tool that keeps something running between episodes."""
+
+    def warm(self) -> None:
+        """Start it, without waiting."""
+
+    def close(self) -> None: ...

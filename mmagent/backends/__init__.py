@@ -1,0 +1,1 @@
+"""The two kinds of `Policy`: a model in this process, or one behind an endpoint."""

@@ -1,0 +1,47 @@
+"""The `mmagent` command. Each subcommand imports its work when it runs, so `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import mmagent
+from mmagent.cli import index
+from mmagent.cli.ask import ask
+from mmagent.cli.console import err, printable, show_notices
+from mmagent.cli.options import with_agent_options
+from mmagent.errors import InputError, MMAgentError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(with_agent_options(ask))
+app.add_typer(index.app, name="index")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mmagent {mmagent.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Vision-language agents that crop, run Python and search before they answer."""
+    show_notices()
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 after a failure or no answer, and 2 for bad input or usage."""
+    try:
+        app(prog_name="mmagent")
+    except (MMAgentError, OSError) as error:
+        err.print(printable(f"Error: {error}"), style="red")
+        sys.exit(2 if isinstance(error, InputError) else 1)

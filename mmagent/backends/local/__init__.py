@@ -1,0 +1,1 @@
+"""The transformers backend. Everything in here may import torch."""

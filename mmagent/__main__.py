@@ -1,0 +1,3 @@
+from mmagent.cli import main
+
+main()

@@ -1,0 +1,236 @@
+"""A model, its tools and its budgets, ready to be asked."""
+
+import hashlib
+import json
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import mmagent
+from mmagent.backends.choose import choose_model
+from mmagent.episode import Episode
+from mmagent.errors import InputError
+from mmagent.events import Event, Finished
+from mmagent.files import clean
+from mmagent.images import Gallery, Picture, load_image
+from mmagent.policy import Policy
+from mmagent.protocol.profile import Profile, load_profile
+from mmagent.protocol.prompts import Prompts, check_templates
+from mmagent.settings import Settings
+from mmagent.stop import Stop
+from mmagent.tools.base import Tool, ToolContext, Warmable
+from mmagent.tools.builtin import make_tools
+from mmagent.tools.function import FunctionTool
+from mmagent.tools.toolbox import Toolbox
+from mmagent.trajectory import Exchange, Trajectory
+from mmagent.types import ImageSource
+
+Images: TypeAlias = Iterable[ImageSource | Picture] | ImageSource | None
+ToolLike: TypeAlias = Tool | Callable[..., Any]
+
+MAX_QUESTION_CHARS = 1_000_000
+
+_BEHAVIOUR = (
+    *("temperature", "top_p", "max_turns", "max_tokens", "max_images", "max_seconds", "max_corrections"),
+    *("code_timeout", "max_searches"),
+)
+
+
+class Agent:
+    """Holds no episode's state: ask from many threads at once, and a local model batches them."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        tools: Sequence[ToolLike] = (),
+        profile: Profile | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self.policy = policy
+        self.tools = _as_tools(tools)
+        self.profile = profile or load_profile(model=policy.fingerprint["name"])
+        self.settings = settings or Settings()
+
+    @classmethod
+    def load(
+        cls,
+        model: str | os.PathLike[str] | None = None,
+        *,
+        tools: Sequence[str | ToolLike] | str | None = None,
+        config: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> Self:
+        """`tools` takes built-in names and typed functions; `options` are the command line's, in snake case."""
+        given = [tools] if isinstance(tools, str) else list(tools or ())
+        names = None if tools is None else [tool for tool in given if isinstance(tool, str)]
+        settings = Settings.resolve(config, model=model, tools=names, **options)
+        return cls.from_settings(settings, [tool for tool in given if not isinstance(tool, str)])
+
+    @classmethod
+    def from_settings(cls, settings: Settings, extra_tools: Sequence[ToolLike] = ()) -> Self:
+        """Everything that can be refused is checked before the model's weights load."""
+        tools = _as_tools([*make_tools(settings), *extra_tools])
+        choice = choose_model(settings)
+        profile = choice.profile(settings)
+        check_templates(profile)
+        policy = choice.load()
+        for tool in tools:
+            if isinstance(tool, Warmable):
+                tool.warm()
+        return cls(policy, tools, profile, settings)
+
+    def ask(
+        self,
+        question: str,
+        images: Images = (),
+        *,
+        stop: Stop | None = None,
+        seed: int | None = None,
+        task_id: str = "",
+    ) -> Trajectory:
+        """Answer one question. A failure of the model or a service is a `stop_reason`, not an exception."""
+        return _drain(self.stream(question, images, stop=stop, seed=seed, task_id=task_id))
+
+    def stream(
+        self,
+        question: str,
+        images: Images = (),
+        *,
+        stop: Stop | None = None,
+        seed: int | None = None,
+        task_id: str = "",
+    ) -> Generator[Event, None, None]:
+        """As `ask`, as it happens. `stop.cancel()` ends it with a trajectory; closing it just ends it."""
+        with self.chat(task_id=task_id) as chat:
+            yield from chat.stream(question, images, stop=stop, seed=seed)
+
+    def chat(self, *, task_id: str = "") -> "Chat":
+        """A conversation whose questions share their history, images and Python variables."""
+        return Chat(self, task_id)
+
+    def with_tools(self, tools: Sequence[ToolLike]) -> "Agent":
+        """The same loaded model, with other tools."""
+        return Agent(self.policy, tools, self.profile, self.settings)
+
+    @cached_property
+    def harness(self) -> dict[str, Any]:
+        """Everything but the model that shapes an episode."""
+        specs = [asdict(tool.spec) for tool in self.tools]
+        wording = json.dumps([asdict(self.profile), specs], sort_keys=True, default=str)
+        return {
+            "version": mmagent.__version__,
+            "profile": self.profile.name,
+            "coords": self.profile.coords,
+            "max_pixels": self.profile.max_pixels,
+            "max_turn_tokens": self.profile.max_turn_tokens,
+            "tools": [tool.spec.name for tool in self.tools],
+            "prompts": hashlib.sha256(wording.encode()).hexdigest()[:12],
+            **{name: getattr(self.settings, name) for name in _BEHAVIOUR},
+        }
+
+    def close(self) -> None:
+        for tool in self.tools:
+            if isinstance(tool, Warmable):
+                tool.close()
+        self.policy.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Chat:
+    """One conversation, one question at a time. Close it to free its sandbox and the model's cache."""
+
+    def __init__(self, agent: Agent, task_id: str = "") -> None:
+        self._agent = agent
+        self._task_id = task_id
+        self._images = Gallery()
+        self._default_image = "image_1"
+        self._earlier: list[Exchange] = []
+        self._toolbox = Toolbox(agent.tools)
+        self._conversation = agent.policy.open()
+        if system := Prompts(agent.profile, self._toolbox.specs, self._images).system():
+            self._conversation.observe(system)
+
+    def ask(
+        self, question: str, images: Images = (), *, stop: Stop | None = None, seed: int | None = None
+    ) -> Trajectory:
+        return _drain(self.stream(question, images, stop=stop, seed=seed))
+
+    def stream(
+        self, question: str, images: Images = (), *, stop: Stop | None = None, seed: int | None = None
+    ) -> Generator[Event, None, None]:
+        agent, settings = self._agent, self._agent.settings
+        inputs = [self._images.add(picture).id for picture in perceive(question, images, settings)]
+        self._default_image = inputs[0] if inputs else self._default_image
+        context = ToolContext(
+            images=self._images,
+            question=clean(question),
+            task_id=self._task_id,
+            default_image=self._default_image,
+            stop=Stop(settings.max_seconds, parent=stop),
+            box_frame=agent.profile.box_frame,
+            code_pixels=agent.profile.code_pixels,
+        )
+        seed = settings.seed if seed is None else seed
+        episode = Episode(self._conversation, self._toolbox, agent.profile, settings, context, inputs, seed)
+        try:
+            exchange = yield from episode.run()
+        finally:
+            context.stop.cancel()  # ends any tool that an interrupt left running
+        trajectory = Trajectory(
+            **vars(exchange),
+            task_id=self._task_id,
+            earlier=tuple(self._earlier),
+            tools=self._toolbox.specs,
+            model=agent.policy.fingerprint,
+            harness=agent.harness,
+            images=dict(self._images),
+        )
+        self._earlier.append(exchange)
+        yield Finished(trajectory)
+
+    def close(self) -> None:
+        self._toolbox.close()
+        self._conversation.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def perceive(question: str, images: Images, settings: Settings) -> list[Picture]:
+    """Check a question and decode its images. It needs no model, so callers can refuse bad input early."""
+    several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
+    sources: list[Any] = [] if images is None else list(images) if several else [images]  # type: ignore[arg-type]
+    if not question.strip() and not sources:
+        raise InputError("the question is empty")
+    if len(question) > MAX_QUESTION_CHARS:
+        raise InputError(f"the question is longer than the limit of {MAX_QUESTION_CHARS:,} characters")
+    if len(sources) > settings.max_images:
+        raise InputError(f"{len(sources)} images are more than --max-images allows ({settings.max_images})")
+    return [load_image(source) for source in sources]
+
+
+def _as_tools(tools: Sequence[ToolLike]) -> tuple[Tool, ...]:
+    made = tuple(tool if isinstance(tool, Tool) else FunctionTool(tool) for tool in tools)
+    names = [tool.spec.name for tool in made]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"two tools are named {repeated!r}")
+    return made
+
+
+def _drain(events: Generator[Event, None, None]) -> Trajectory:
+    with closing(events):
+        (last,) = deque(events, maxlen=1)
+    assert isinstance(last, Finished)
+    return last.trajectory

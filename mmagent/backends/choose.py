@@ -1,0 +1,50 @@
+"""Decide which model the settings mean, without loading it yet."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mmagent.errors import InputError, require_extra
+from mmagent.policy import Policy
+from mmagent.protocol.profile import Profile, load_profile
+from mmagent.settings import Settings
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    description: str
+    """Its name and architecture, from which a profile is chosen."""
+    load: Callable[[], Policy]
+    saved_profile: str | None = None
+    """The profile that it was fine-tuned with."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Profile values that its processor dictates."""
+
+    def profile(self, settings: Settings) -> Profile:
+        return load_profile(
+            settings.profile or self.saved_profile,
+            self.description,
+            coords=settings.coords,
+            max_pixels=settings.max_pixels,
+            max_turn_tokens=settings.max_turn_tokens,
+            **self.facts,
+        )
+
+
+def choose_model(settings: Settings) -> ModelChoice:
+    if settings.base_url:
+        from mmagent.backends.endpoint import EndpointPolicy
+
+        if settings.adapter:
+            raise InputError(
+                "--adapter works with local models only. Have the server load it (vLLM: --lora-modules), "
+                "then pass its name as --model and its folder as --profile."
+            )
+        policy = EndpointPolicy(settings.base_url, settings.model, settings.api_key)
+        return ModelChoice(policy.description, lambda: policy)
+
+    require_extra("local", "Without --base-url, mmagent runs the model itself. That", "torch", "transformers")
+    from mmagent.backends.local.checkpoint import find_checkpoint
+
+    checkpoint = find_checkpoint(settings)
+    return ModelChoice(checkpoint.description, checkpoint.load, checkpoint.saved_profile, checkpoint.facts)

@@ -1,0 +1,152 @@
+"""HTTP to the endpoint: chunks out, and failures sorted by what to do about them."""
+
+import os
+import queue
+import threading
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from mmagent.errors import InputError, ServiceError, ServiceFault, keep_secret, redact
+from mmagent.stop import POLL_SECONDS, Stop
+
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 300
+
+_FAULTS: Mapping[int, ServiceFault] = {401: "bad_key", 403: "bad_key", 408: "timeout", 429: "throttled"}
+
+
+class EndpointError(ServiceError):
+    def __init__(self, message: str, fault: ServiceFault = "outage", retry_after: float = 0.0) -> None:
+        super().__init__(message, fault)
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.fault in ("throttled", "timeout", "outage")
+
+
+class Client:
+    def __init__(self, base_url: str, api_key: str | None) -> None:
+        self.address = _public_address(base_url)
+        key = (api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("the API key holds characters that no key has; copy it again")
+        keep_secret(key)
+        self._openai = openai.OpenAI(
+            base_url=base_url,
+            api_key=key or "none",
+            max_retries=0,  # the library's retries can be neither cancelled nor applied to a broken stream
+            timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
+        )
+
+    def models(self) -> list[dict[str, Any]]:
+        with self._sorted_failures():
+            listing = self._openai.get("/models", cast_to=object, options={"timeout": CONNECT_SECONDS})
+        if not isinstance(listing, dict) or not isinstance(listing.get("data"), list):
+            raise EndpointError(f"{self.address}/models is not a list of models", "rejected")
+        return [model for model in listing["data"] if isinstance(model, dict) and "id" in model]
+
+    def chunks(self, body: Mapping[str, Any], stop: Stop) -> Generator[dict[str, Any], None, None]:
+        """Read on another thread, so that `stop` is heard even while the server is silent."""
+        arrivals: queue.SimpleQueue[dict[str, Any] | Exception | None] = queue.SimpleQueue()
+        abandoned = threading.Event()
+        threading.Thread(target=self._read, args=(body, arrivals, abandoned), daemon=True).start()
+        try:
+            while True:
+                stop.check()
+                try:
+                    arrival = arrivals.get(timeout=POLL_SECONDS)
+                except queue.Empty:
+                    continue
+                if isinstance(arrival, Exception):
+                    raise arrival
+                if arrival is None:
+                    return
+                yield arrival
+        finally:
+            abandoned.set()
+
+    def close(self) -> None:
+        self._openai.close()
+
+    def _read(
+        self,
+        body: Mapping[str, Any],
+        arrivals: "queue.SimpleQueue[dict[str, Any] | Exception | None]",
+        abandoned: threading.Event,
+    ) -> None:
+        try:
+            # Plain dicts, since servers add fields and the typed models cost more than a small request.
+            with (
+                self._sorted_failures(),
+                self._openai.post(
+                    "/chat/completions",
+                    body=body,
+                    cast_to=object,
+                    stream=True,
+                    stream_cls=openai.Stream[object],
+                ) as stream,
+            ):
+                ignored_stream = "json" in stream.response.headers.get("content-type", "")
+                if ignored_stream:
+                    stream.response.read()
+                for chunk in [stream.response.json()] if ignored_stream else stream:
+                    if abandoned.is_set():
+                        break
+                    if isinstance(chunk, dict):
+                        arrivals.put(chunk)
+            arrivals.put(None)
+        except Exception as error:
+            arrivals.put(error)
+
+    @contextmanager
+    def _sorted_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except openai.APIStatusError as error:
+            raise self._from_status(error) from None
+        except (openai.APITimeoutError, httpx2.TimeoutException):
+            raise EndpointError(f"{self.address} did not answer in time", "timeout") from None
+        except (openai.APIConnectionError, httpx2.HTTPError) as error:
+            cause = error.__cause__ or error
+            raise EndpointError(
+                f"no connection to {self.address} ({cause}). Is the server running?"
+            ) from None
+        except openai.APIError as error:
+            raise EndpointError(f"{self.address} failed while answering: {error.message:.300}") from None
+        except ValueError:
+            raise EndpointError(f"{self.address} sent something that is not JSON") from None
+
+    def _from_status(self, error: openai.APIStatusError) -> EndpointError:
+        status, body = error.status_code, error.body
+        detail = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
+        fault = _FAULTS.get(status, "outage" if status >= 500 else "rejected")
+        if error.code == "insufficient_quota":
+            fault = "bad_key"
+        advice = ""
+        if fault == "bad_key":
+            advice = " Check MMAGENT_API_KEY or OPENAI_API_KEY."
+        elif status == 404:
+            advice = " Check --model, and that --base-url ends in /v1."
+        wait = 0.0
+        with suppress(ValueError):
+            wait = float(error.response.headers.get("retry-after", 0))
+        words = " ".join(redact(str(detail)).split())[:400].rstrip(".")
+        return EndpointError(f"{self.address} answered {status}: {words}.{advice}", fault, wait)
+
+
+def _public_address(base_url: str) -> str:
+    """The address without a password or query, either of which may be a key."""
+    try:
+        parts = urlsplit(base_url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not base_url.isprintable():
+        raise InputError("an endpoint's address must look like http://localhost:8000/v1")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"

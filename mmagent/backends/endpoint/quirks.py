@@ -1,0 +1,77 @@
+"""What a server turns out not to accept, learnt from its refusals."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mmagent.backends.endpoint.client import EndpointError
+from mmagent.policy import ContextFullError, Sampling
+
+IMAGE_FLAG = """Raise the server's limit (vLLM: --limit-mm-per-prompt '{"image": 32}')."""
+
+_OPTIONAL = ("stream_options", "stop", "temperature", "top_p", "seed")
+_CONTEXT = re.compile(
+    r"context[ _](?:length|size|window)|maximum model length|prompt is too long", re.IGNORECASE
+)
+_IMAGE_LIMIT = re.compile(
+    r"(?:at most|up to|more than|maximum(?: of)?|limit of|only) (\d{1,4}) image"
+    r"|too many images\D{0,80}(?:\d+\D{1,40})?(?:max|limit)\D{0,20}(\d{1,4})"
+    r"|too many images|image count.{0,40}exceeds|(?:only|single) (?:one )?image|multiple images",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Quirks:
+    refused: frozenset[str] = frozenset()
+    length_field: str = "max_tokens"
+    max_images: int | None = None
+
+    def parameters(self, sampling: Sampling) -> dict[str, Any]:
+        wanted = {
+            self.length_field: sampling.max_tokens,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p if sampling.top_p < 1 else None,
+            "seed": sampling.seed,
+            "stop": list(sampling.stop_strings) or None,
+            "stream_options": {"include_usage": True},
+        }
+        return {
+            name: value for name, value in wanted.items() if value is not None and name not in self.refused
+        }
+
+    def after(self, refusal: EndpointError, sent: Mapping[str, Any], images: int) -> "Quirks | None":
+        """Quirks under which the request may pass, or None if the refusal suggests none."""
+        message = str(refusal)
+        if images and (limit := _IMAGE_LIMIT.search(message)):
+            return replace(self, max_images=min(int(limit[1] or limit[2] or images), images - 1))
+        if refusal.fault != "rejected":
+            return None
+        if _CONTEXT.search(message):
+            # vLLM counts the whole allowance against the context; without one it takes what is left.
+            if self.length_field not in sent:
+                raise ContextFullError(message)
+            return self._without(self.length_field)
+        if "max_completion_tokens" in message and "max_tokens" in sent:
+            return replace(self, length_field="max_completion_tokens")
+        named = _first_named(message, [name for name in _OPTIONAL if name in sent])
+        return self._without(named) if named else None
+
+    def lasting(self) -> "Quirks":
+        """A full context says nothing about the next request."""
+        return replace(self, refused=self.refused - {self.length_field})
+
+    def describe(self) -> str:
+        notes = [f"The endpoint refuses `{name}`, so it is not sent." for name in sorted(self.refused)]
+        if self.max_images is not None:
+            notes.append(f"The endpoint takes {self.max_images} image(s) a request, so some are left out.")
+            notes.append(IMAGE_FLAG)
+        return " ".join(notes)
+
+    def _without(self, name: str) -> "Quirks":
+        return replace(self, refused=self.refused | {name})
+
+
+def _first_named(message: str, names: Sequence[str]) -> str | None:
+    return next((name for name in names if re.search(rf"\b{name}(?:\b|_seq)", message, re.IGNORECASE)), None)

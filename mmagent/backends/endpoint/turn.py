@@ -1,0 +1,104 @@
+"""Put a streamed completion back into the text that the model wrote."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from mmagent.backends.endpoint.client import EndpointError
+from mmagent.policy import Reply, Sampling
+from mmagent.protocol.inert import defuse
+
+# No token is this long on average, so a reply past it comes from a server that ignores the limit.
+_CHARS_PER_TOKEN_AT_MOST = 64
+_THOUGHT_END = re.compile("</think>")
+
+
+class StreamedTurn:
+    """Servers split reasoning and tool calls off into fields; here they become tags again."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        self._sampling = sampling
+        self._pieces: list[str] = []
+        self._length = 0
+        self._thinking = False
+        self._calls: dict[object, dict[str, str]] = {}
+        self._finish: str | None = None
+        self._usage: Mapping[str, Any] = {}
+
+    @property
+    def runaway(self) -> bool:
+        return self._length > max(self._sampling.max_tokens * _CHARS_PER_TOKEN_AT_MOST, 1 << 20)
+
+    def read(self, chunk: Mapping[str, Any]) -> str:
+        """Take in one chunk, and return its new text."""
+        try:
+            return self._read(chunk)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise EndpointError(f"the endpoint's reply is not a chat completion: {chunk!s:.200}") from None
+
+    def reply(self) -> Reply:
+        text = self._text()
+        truncated = self._finish == "length" or self.runaway
+        end = self._sampling.turn_end(text)
+        if self._finish == "content_filter":
+            raise EndpointError("the endpoint's content filter withheld the reply", "rejected")
+        if self._finish in (None, "abort", "error") and not truncated and end is None:
+            raise EndpointError("the endpoint's reply broke off")
+        if end is not None and text[end:].strip():
+            text = text[:end]  # it went on to imagine the result, which must not enter the history
+        elif end is None and not truncated:
+            restored = (text + stop for stop in self._sampling.stop_strings)
+            text = next((whole for whole in restored if self._sampling.turn_end(whole) == len(whole)), text)
+        # Without a usage report, a chunk is usually one token and a token about four characters.
+        generated = self._usage.get("completion_tokens") or max(len(self._pieces), len(text) // 4, 1)
+        return Reply(text, truncated, generated, self._usage.get("prompt_tokens", 0))
+
+    def _read(self, chunk: Mapping[str, Any]) -> str:
+        if chunk.get("error"):
+            raise EndpointError(f"the endpoint failed while answering: {chunk['error']!s:.300}")
+        if usage := chunk.get("usage"):
+            self._usage = {name: int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens")}
+        if not chunk.get("choices"):
+            return ""
+        choice = chunk["choices"][0]
+        self._finish = choice.get("finish_reason") or self._finish
+        delta = choice.get("delta") or choice.get("message") or {}
+        for position, call in enumerate(delta.get("tool_calls") or ()):
+            self._read_call(call, position)
+        new = ""
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            new = ("" if self._thinking else "<think>") + defuse(thought, _THOUGHT_END)
+            self._thinking = True
+        if content := _as_text(delta.get("content") or delta.get("refusal") or ""):
+            new += self._close_thought() + content
+        if new:
+            self._pieces.append(new)
+        self._length += len(new)
+        return new
+
+    def _read_call(self, call: Mapping[str, Any], position: int) -> None:
+        known = self._calls.setdefault(
+            call.get("index", call.get("id", position)), {"name": "", "arguments": ""}
+        )
+        function = call.get("function") or {}
+        arguments = function.get("arguments") or ""
+        known["name"] = function.get("name") or known["name"]
+        known["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+        self._length += len(arguments)
+
+    def _close_thought(self) -> str:
+        was_open, self._thinking = self._thinking, False
+        return "</think>" if was_open else ""
+
+    def _text(self) -> str:
+        text = "".join(self._pieces) + (self._close_thought() if self._calls else "")
+        for number, call in enumerate(self._calls.values(), 1):
+            body = f'{{"name": {json.dumps(call["name"])}, "arguments": {call["arguments"].strip() or "{}"}}}'
+            cut_off = self._finish in (None, "length") and number == len(self._calls)
+            text += f"\n<tool_call>\n{body}" + ("" if cut_off else "\n</tool_call>")
+        return text.lstrip("\n") if self._calls else text
+
+
+def _as_text(content: str | list[Mapping[str, Any]]) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)

@@ -1,0 +1,147 @@
+"""Find a model and its adapter, check them, and load them."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+
+from mmagent.backends.local.families import FAMILIES, Family
+from mmagent.backends.local.hardware import choose_default_model, choose_device, choose_dtype, free_gibibytes
+from mmagent.backends.local.policy import LocalPolicy
+from mmagent.errors import InputError, MMAgentError, require_extra
+from mmagent.files import read_config
+from mmagent.protocol import profile
+from mmagent.settings import Settings
+
+log = logging.getLogger(__name__)
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All of a model but its weights."""
+
+    name: str
+    config: Any
+    family: Family
+    device: torch.device
+    dtype: torch.dtype
+    adapter: Path | None
+
+    @property
+    def description(self) -> str:
+        # The architecture outranks a folder's name, except that DeepEyes is a Qwen2.5-VL with its own dialect.
+        return f"{self.config.model_type} {self.name if 'deepeyes' in self.name.lower() else ''}"
+
+    @property
+    def saved_profile(self) -> str | None:
+        files = [folder / profile.FILE_NAME for folder in (self.adapter, Path(self.name)) if folder]
+        return next((str(file) for file in files if file.is_file()), None)
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        return {"patch": self.family.patch}
+
+    def load(self) -> LocalPolicy:
+        with _explained(f"--model {self.name}"):
+            model = transformers.AutoModelForImageTextToText.from_pretrained(
+                self.name, dtype=self.dtype, device_map=self.device
+            )
+        if self.adapter:
+            model = self._adapted(model, self.adapter)
+        return LocalPolicy(model.eval(), self.family, self._fingerprint())
+
+    def _adapted(self, model: Any, adapter: Path) -> Any:
+        from peft import PeftModel
+
+        with _explained(f"--adapter {adapter}"):
+            tuned = PeftModel.from_pretrained(model, adapter)
+        # Merging is faster, but in 16 bits it would round much of a small update away.
+        return tuned.merge_and_unload() if self.dtype == torch.float32 else tuned.get_base_model()
+
+    def _fingerprint(self) -> dict[str, Any]:
+        folder = Path(self.name)
+        return {
+            "name": self.name,
+            "backend": "local",
+            "revision": _digest(folder) if folder.is_dir() else getattr(self.config, "_commit_hash", None),
+            "adapter": self.adapter and {"name": self.adapter.name, "revision": _digest(self.adapter)},
+            "dtype": str(self.dtype).removeprefix("torch."),
+        }
+
+
+def find_checkpoint(settings: Settings) -> Checkpoint:
+    transformers.logging.set_verbosity_error()
+    device = choose_device(settings.device)
+    name, adapter_name = settings.model and _expanded(settings.model), settings.adapter
+    if name and not adapter_name and Path(name, ADAPTER_CONFIG).is_file():
+        name, adapter_name = None, name
+    adapter = _find_adapter(adapter_name) if adapter_name else None
+    if adapter and not name:
+        name = read_config(adapter / ADAPTER_CONFIG).get("base_model_name_or_path")
+        if not name:
+            raise InputError(f"--adapter {adapter_name}: it does not name its base model; pass --model")
+    name = name or choose_default_model(free_gibibytes(device))
+    with _explained(f"--model {name}"):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if config.model_type not in FAMILIES:
+            raise InputError(
+                f"--model {name}: the local backend runs SmolVLM, Qwen2.5-VL, Qwen3-VL and Qwen3.5, "
+                f"not {config.model_type}. Serve it, and pass --base-url."
+            )
+        family = FAMILIES[config.model_type](transformers.AutoProcessor.from_pretrained(name))
+    return Checkpoint(name, config, family, device, choose_dtype(settings.dtype, device), adapter)
+
+
+def _expanded(name: str) -> str:
+    return str(Path(name).expanduser()) if name.startswith("~") else name
+
+
+def _find_adapter(name: str) -> Path:
+    require_extra("local", "--adapter", "peft")
+    folder = Path(_expanded(name))
+    if not folder.exists():
+        with _explained(f"--adapter {name}"):
+            folder = Path(snapshot_download(name, allow_patterns=["adapter_*", profile.FILE_NAME]))
+    if not (folder / ADAPTER_CONFIG).is_file():
+        raise InputError(f"--adapter {name}: not a folder with an {ADAPTER_CONFIG}")
+    return folder.resolve()
+
+
+def _digest(folder: Path) -> str:
+    """Tells retrained weights from the old ones, without reading many gigabytes."""
+    digest = hashlib.sha256()
+    for weights in sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")]):
+        size = weights.stat().st_size
+        with weights.open("rb") as file:
+            for offset in range(0, size, max(1, size // 64)):
+                file.seek(offset)
+                digest.update(file.read(1 << 16))
+    return digest.hexdigest()[:12]
+
+
+@contextmanager
+def _explained(option: str) -> Iterator[None]:
+    """The libraries raise many kinds of error for a wrong name or a damaged file, each many lines long."""
+    try:
+        yield
+    except MMAgentError:
+        raise
+    except torch.OutOfMemoryError:
+        raise MMAgentError(
+            f"{option}: it does not fit in the GPU's free memory; choose a smaller one"
+        ) from None
+    except Exception as error:
+        if isinstance(error, HFValidationError) or "Repo id must" in str(error):
+            raise InputError(f"{option}: no such folder, and not a hub id") from None
+        cause = next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
+        raise InputError(f"{option}: could not be loaded: {cause:.300}") from None

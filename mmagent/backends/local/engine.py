@@ -1,0 +1,158 @@
+"""Continuous batching: one thread owns the model, and turns join and leave its batch at any step."""
+
+import atexit
+import logging
+import math
+import queue
+import random
+import threading
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from tokenizers.decoders import DecodeStream
+
+from mmagent.backends.local.decoder import Decoder, Row
+from mmagent.backends.local.sampler import sample
+from mmagent.errors import ServiceError
+from mmagent.policy import Sampling
+
+log = logging.getLogger(__name__)
+
+MAX_BATCH = 64
+
+
+@dataclass(eq=False)
+class Turn:
+    """One request to the engine. The row belongs to the engine until `done` is set."""
+
+    row: Row
+    sampling: Sampling
+    text: str
+    pieces: "queue.SimpleQueue[str | None]" = field(default_factory=queue.SimpleQueue)
+    """The text as it comes, then None."""
+    done: threading.Event = field(default_factory=threading.Event)
+    cancelled: bool = False
+    truncated: bool = False
+    error: ServiceError | None = None
+    tokens: int = 0
+    images_encoded: int = 0
+
+    def __post_init__(self) -> None:
+        self.random = random.Random(self.sampling.seed)
+        self.detokenizer = DecodeStream(skip_special_tokens=False)
+
+    def finish(self, error: ServiceError | None = None) -> None:
+        self.error = error
+        self.done.set()
+        self.pieces.put(None)
+
+
+class Engine:
+    def __init__(
+        self, decoder: Decoder, tokenizer: Any, banned: torch.Tensor, end_ids: Collection[int]
+    ) -> None:
+        self._decoder = decoder
+        self._tokenizer = tokenizer
+        self._banned = banned
+        self._end_ids = end_ids
+        self._waiting: deque[Turn] = deque()
+        self._decoding: dict[Row, Turn] = {}
+        self._wake = threading.Condition()
+        self._closed = False
+        self._thread = threading.Thread(target=self._run, name="mmagent-engine", daemon=True)
+        self._thread.start()
+        # A daemon thread that is inside torch when Python exits aborts the process.
+        atexit.register(self.close)
+
+    def submit(self, turn: Turn) -> None:
+        with self._wake:
+            if self._closed:
+                raise ServiceError("the model has been closed")
+            self._waiting.append(turn)
+            self._wake.notify()
+
+    def close(self) -> None:
+        with self._wake:
+            self._closed = True
+            self._wake.notify()
+        self._thread.join()
+        atexit.unregister(self.close)
+
+    @torch.inference_mode()
+    def _run(self) -> None:
+        while True:
+            with self._wake:
+                self._wake.wait_for(lambda: self._waiting or self._decoding or self._closed)
+                if self._closed:
+                    break
+                newcomer = self._next_waiting()
+            try:
+                self._advance(newcomer)
+            except Exception as error:  # above all, running out of memory
+                log.debug("A forward pass failed", exc_info=True)
+                cause = " ".join(str(error).split())
+                self._fail(newcomer, ServiceError(f"the model failed: {type(error).__name__}: {cause:.300}"))
+        for turn in (*self._waiting, *self._decoding.values()):
+            turn.finish(ServiceError("the model has been closed"))
+
+    def _next_waiting(self) -> Turn | None:
+        for turn in [turn for turn in self._waiting if turn.cancelled]:
+            self._waiting.remove(turn)
+            turn.finish()
+        return self._waiting.popleft() if self._waiting and len(self._decoding) < MAX_BATCH else None
+
+    def _advance(self, newcomer: Turn | None) -> None:
+        """Newcomers go first, since a fuller batch makes every later step cheaper for each row."""
+        for turn in [turn for turn in self._decoding.values() if turn.cancelled]:
+            self._retire(turn)
+        if newcomer:
+            encodings = self._decoder.features.encodings
+            logits = self._decoder.prefill(newcomer.row)
+            newcomer.images_encoded = self._decoder.features.encodings - encodings
+            self._decoding[newcomer.row] = newcomer
+            self._decoder.join(newcomer.row)
+            self._choose([newcomer], logits)
+        elif self._decoding:
+            self._choose([self._decoding[row] for row in self._decoder.rows], self._decoder.step())
+
+    def _choose(self, turns: Sequence[Turn], logits: torch.Tensor) -> None:
+        draws = [turn.random.random() for turn in turns]
+        tokens, log_probs = sample(logits, self._banned, [turn.sampling for turn in turns], draws)
+        for turn, token, log_prob in zip(turns, tokens, log_probs, strict=True):
+            if math.isnan(log_prob):
+                self._retire(turn, ServiceError("the model's logits overflowed; try --dtype float32"))
+            elif self._append(turn, token, log_prob):
+                self._retire(turn)
+
+    def _append(self, turn: Turn, token: int, log_prob: float) -> bool:
+        """Returns whether the turn is over."""
+        turn.row.trace.write(token, log_prob)
+        turn.tokens += 1
+        if token in self._end_ids:
+            return True
+        if piece := turn.detokenizer.step(self._tokenizer, token):
+            turn.text += piece
+            turn.pieces.put(piece)
+            if ">" in piece and turn.sampling.turn_end(turn.text) is not None:
+                return True
+        turn.truncated = turn.tokens >= turn.sampling.max_tokens
+        return turn.truncated
+
+    def _retire(self, turn: Turn, error: ServiceError | None = None) -> None:
+        self._decoder.leave(turn.row)
+        del self._decoding[turn.row]
+        turn.finish(error)
+
+    def _fail(self, newcomer: Turn | None, error: ServiceError) -> None:
+        """A prompt too large to prefill fails alone; any other failure may have damaged the batch."""
+        if newcomer and newcomer.row not in self._decoding and not newcomer.done.is_set():
+            failed = [newcomer]
+        else:
+            self._decoder.abandon_batch()
+            failed, self._decoding = list(self._decoding.values()), {}
+        for turn in failed:
+            turn.row.forget()
+            turn.finish(error)

@@ -1,0 +1,101 @@
+"""All that differs between architectures: how an image becomes tokens, and where those tokens sit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from PIL import Image
+
+from mmagent.policy import View
+
+
+@dataclass(frozen=True, eq=False)
+class ImageInput:
+    key: str
+    """Equal for equal model inputs."""
+    ids: Sequence[int]
+    """What the template's placeholder expands to."""
+    tensors: Mapping[str, torch.Tensor]
+    """The arguments of `get_image_features`."""
+
+
+class Family(ABC):
+    patch: int
+    """The pixels along one side of an image token, if the model takes any multiple of them."""
+
+    def __init__(self, processor: Any) -> None:
+        self.processor = processor
+        self.placeholder = str(processor.image_token)
+
+    @abstractmethod
+    def prepare(self, view: View, key: str) -> ImageInput: ...
+
+    @abstractmethod
+    def positions(self, model: Any, ids: torch.Tensor, images: Sequence[ImageInput]) -> torch.Tensor:
+        """Position ids from 0 for `ids` [1, length], shaped as the model takes them."""
+
+
+class SmolVLM(Family):
+    patch = 1
+
+    def prepare(self, view: View, key: str) -> ImageInput:
+        if view.tiled:
+            pixels = view.render()
+        else:
+            # The processor would reach the same square by way of a 2048-pixel one.
+            side = self.processor.image_processor.max_image_size["longest_edge"]
+            pixels = view.picture.pixels.resize((side, side), Image.Resampling.LANCZOS, reducing_gap=3.0)
+        inputs = self.processor(
+            text=[self.placeholder],
+            images=[[pixels]],
+            do_image_splitting=view.tiled,
+            do_resize=view.tiled,
+            add_special_tokens=False,
+            return_tensors="pt",
+        )
+        return ImageInput(key, inputs["input_ids"][0].tolist(), {"pixel_values": inputs["pixel_values"]})
+
+    def positions(self, model: Any, ids: torch.Tensor, images: Sequence[ImageInput]) -> torch.Tensor:
+        return torch.arange(ids.shape[1])[None]
+
+
+class QwenVL(Family):
+    def __init__(self, processor: Any) -> None:
+        super().__init__(processor)
+        self.patch = processor.image_processor.patch_size * processor.image_processor.merge_size
+
+    def prepare(self, view: View, key: str) -> ImageInput:
+        from qwen_vl_utils import smart_resize
+
+        # The processor's own pixel bounds would move the coordinates that the model was promised.
+        width, height = view.size
+        height, width = smart_resize(height, width, self.patch, min_pixels=1, max_pixels=2**31)
+        pixels = View(view.picture, (width, height)).render()
+        inputs = self.processor(
+            text=[self.placeholder],
+            images=[pixels],
+            do_resize=False,
+            add_special_tokens=False,
+            return_tensors="pt",
+        )
+        tensors = {name: inputs[name] for name in ("pixel_values", "image_grid_thw")}
+        return ImageInput(key, inputs["input_ids"][0].tolist(), tensors)
+
+    def positions(self, model: Any, ids: torch.Tensor, images: Sequence[ImageInput]) -> torch.Tensor:
+        grids = torch.cat([image.tensors["image_grid_thw"] for image in images]) if images else None
+        is_image = (ids == model.config.image_token_id).int()
+        positions: torch.Tensor = model.model.get_rope_index(ids, is_image, image_grid_thw=grids)[0]
+        return positions  # [3, 1, length]: time, row and column
+
+
+FAMILIES: Mapping[str, type[Family]] = {
+    "idefics3": SmolVLM,
+    "smolvlm": SmolVLM,
+    "qwen2_5_vl": QwenVL,
+    "qwen3_vl": QwenVL,
+    "qwen3_vl_moe": QwenVL,
+    "qwen3_5": QwenVL,
+    "qwen3_5_moe": QwenVL,
+}

@@ -1,0 +1,65 @@
+"""Choose the device, the dtype and, if the user names none, the model."""
+
+import logging
+
+import torch
+
+from mmagent.errors import InputError
+
+log = logging.getLogger(__name__)
+
+CPU_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+# GiB needed: two bytes a weight, and a third more for images and the KV cache.
+GPU_MODELS = (
+    (22, "Qwen/Qwen3-VL-8B-Instruct"),
+    (11, "Qwen/Qwen3-VL-4B-Instruct"),
+    (6, "Qwen/Qwen3-VL-2B-Instruct"),
+)
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        device = torch.device(name.lower())
+    except RuntimeError:
+        raise InputError(f"--device: {name!r} is not cpu, mps, cuda or cuda:N") from None
+    present = {
+        "cpu": True,
+        "mps": torch.backends.mps.is_available(),
+        "cuda": (device.index or 0) < torch.cuda.device_count(),
+    }
+    if not present.get(device.type):
+        raise InputError(f"--device: torch finds no {name} device here")
+    return device
+
+
+def choose_dtype(name: str | None, device: torch.device) -> torch.dtype:
+    """bfloat16 only where it is native: emulated, it is several times slower than float32."""
+    if name:
+        return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if device.type == "mps":
+        return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def free_gibibytes(device: torch.device) -> float:
+    """Of an accelerator; a CPU counts as none, since its limit is speed."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] / 2**30
+    return torch.mps.recommended_max_memory() / 2**30 if device.type == "mps" else 0.0
+
+
+def choose_default_model(gibibytes: float) -> str:
+    model = next((name for needed, name in GPU_MODELS if gibibytes >= needed), CPU_MODEL)
+    why = f"{gibibytes:.0f} GiB free on the GPU" if gibibytes else "no GPU"
+    stronger = "Qwen/Qwen3-VL-32B-Instruct" if model == GPU_MODELS[0][1] else GPU_MODELS[0][1]
+    log.info(
+        "Using %s (%s). For a stronger model, pass --model %s on a larger GPU, or --base-url.",
+        model,
+        why,
+        stronger,
+    )
+    return model

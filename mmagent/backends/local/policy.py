@@ -1,0 +1,93 @@
+"""A transformers model in this process as a `Policy`."""
+
+import copy
+import queue
+from collections.abc import Generator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from mmagent.backends.local.decoder import Decoder, Row
+from mmagent.backends.local.engine import Engine, Turn
+from mmagent.backends.local.families import Family
+from mmagent.backends.local.tokens import ChatEncoder, TokenTrace
+from mmagent.policy import ContextFullError, Message, Reply, Sampling
+from mmagent.stop import POLL_SECONDS, Stop
+
+
+class LocalPolicy:
+    def __init__(self, model: Any, family: Family, fingerprint: Mapping[str, Any]) -> None:
+        self.model = model
+        self.fingerprint = fingerprint
+        self.encoder = ChatEncoder(family)
+        self.context_length: int = model.config.get_text_config().max_position_embeddings
+        configured = model.generation_config.eos_token_id
+        ends = {self.encoder.end_of_turn, *(configured if isinstance(configured, list) else [configured])}
+        self.end_ids = ends & self.encoder.control_ids
+        # A sampled image token would have no pixels behind it, and a role marker would forge a turn.
+        banned = torch.arange(model.lm_head.out_features) >= len(self.encoder.tokenizer)
+        banned[list(self.encoder.control_ids - self.end_ids)] = True
+        # The engine's thread gets a tokenizer of its own.
+        tokenizer = copy.deepcopy(self.encoder.tokenizer.backend_tokenizer)
+        self.engine = Engine(Decoder(model, family), tokenizer, banned.to(model.device), self.end_ids)
+
+    def open(self) -> "LocalConversation":
+        return LocalConversation(self)
+
+    def close(self) -> None:
+        self.engine.close()
+
+
+class LocalConversation:
+    def __init__(self, policy: LocalPolicy) -> None:
+        self._policy = policy
+        self._row = Row()
+        self._unread: list[Message] = []
+
+    @property
+    def trace(self) -> TokenTrace:
+        return self._row.trace
+
+    def observe(self, message: Message) -> None:
+        self._unread.append(message)
+
+    def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
+        policy = self._policy
+        prompt = policy.encoder.extend(self.trace, self._unread, sampling.prefill)
+        start = len(self.trace.ids) + len(prompt.ids)
+        if start >= policy.context_length:
+            self._unread = [message for message in self._unread if message.role == "system"]
+            raise ContextFullError(
+                f"the conversation needs {start:,} tokens, and the model holds {policy.context_length:,}. "
+                "Use fewer or smaller images (--max-pixels), or less text."
+            )
+        self._unread = []
+        self.trace.read(prompt.ids, prompt.images)
+        room = min(sampling.max_tokens, policy.context_length - start)
+        turn = Turn(self._row, replace(sampling, max_tokens=room), prompt.opening)
+        if prompt.opening:
+            yield prompt.opening
+        yield from self._stream(turn, stop)
+        written = [token for token in self.trace.ids[start:] if token not in policy.end_ids]
+        text = prompt.opening + policy.encoder.decode(written)
+        return Reply(text, turn.truncated, turn.tokens, len(prompt.ids), turn.images_encoded)
+
+    def close(self) -> None:
+        self._row.forget()
+
+    def _stream(self, turn: Turn, stop: Stop) -> Generator[str, None, None]:
+        self._policy.engine.submit(turn)
+        try:
+            while True:
+                stop.check()
+                with suppress(queue.Empty):
+                    if (piece := turn.pieces.get(timeout=POLL_SECONDS)) is None:
+                        break
+                    yield piece
+        finally:
+            turn.cancelled = True
+            turn.done.wait()
+        if turn.error:
+            raise turn.error

@@ -1,0 +1,37 @@
+"""Choose each row's next token under that row's own settings and seed."""
+
+from collections.abc import Sequence
+
+import torch
+
+from mmagent.policy import Sampling
+
+
+def sample(
+    logits: torch.Tensor, banned: torch.Tensor, settings: Sequence[Sampling], draws: Sequence[float]
+) -> tuple[list[int], list[float]]:
+    """Tokens and their log-probs, from `logits` [rows, vocabulary] and one uniform draw a row.
+
+    Draws come from outside so that a row's tokens do not depend on which rows share its batch.
+    """
+    temperatures = logits.new_tensor([row.temperature or 1.0 for row in settings], dtype=torch.float32)
+    log_probs = (logits.float() / temperatures[:, None]).log_softmax(-1)
+    allowed = log_probs.masked_fill(banned, -torch.inf)
+    tokens = allowed.argmax(-1)
+    if random_rows := [index for index, row in enumerate(settings) if row.temperature > 0]:
+        probs = allowed[random_rows].softmax(-1)
+        if any(settings[index].top_p < 1 for index in random_rows):
+            probs = _nucleus(probs, probs.new_tensor([settings[index].top_p for index in random_rows]))
+        cumulative = probs.cumsum(-1)
+        thresholds = cumulative[:, -1] * probs.new_tensor([draws[index] for index in random_rows])
+        drawn = torch.searchsorted(cumulative, thresholds[:, None], right=True).clamp(max=probs.shape[1] - 1)
+        # Rounding can land a draw on a token of no probability.
+        possible = probs.gather(1, drawn)[:, 0] > 0
+        tokens[random_rows] = torch.where(possible, drawn[:, 0], tokens[random_rows])
+    return tokens.tolist(), log_probs.gather(1, tokens[:, None])[:, 0].tolist()
+
+
+def _nucleus(probs: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
+    ordered, order = probs.sort(-1, descending=True)
+    outside = (ordered.cumsum(-1) - ordered >= top_p[:, None]) & (top_p[:, None] < 1)
+    return probs.scatter(1, order, ordered.masked_fill(outside, 0))

@@ -1,0 +1,119 @@
+"""Turn messages into token ids by appending only, so that each prompt extends the last.
+
+Re-rendering a history would break that rule: templates drop old thoughts, and sampled text need not
+tokenise back to the ids that were sampled.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mmagent.backends.local.families import Family, ImageInput
+from mmagent.policy import Message, View
+from mmagent.protocol.inert import PROTOCOL_TAGS, control_pattern, defuse
+
+_STAND_IN = "(the reply)"
+_PREPARED_IMAGES_KEPT = 8
+
+
+@dataclass
+class TokenTrace:
+    """Everything the model has read or written. The three lists are always equally long."""
+
+    ids: list[int] = field(default_factory=list)
+    sampled: list[bool] = field(default_factory=list)
+    """The loss mask: true where the model chose the token."""
+    log_probs: list[float] = field(default_factory=list)
+    """Of sampled tokens, over the whole vocabulary at the sampling temperature (1 if greedy); else 0."""
+    images: list[ImageInput] = field(default_factory=list)
+
+    def read(self, ids: Sequence[int], images: Sequence[ImageInput] = ()) -> None:
+        self.ids += ids
+        self.sampled += [False] * len(ids)
+        self.log_probs += [0.0] * len(ids)
+        self.images += images
+
+    def write(self, token: int, log_prob: float) -> None:
+        self.ids.append(token)
+        self.sampled.append(True)
+        self.log_probs.append(log_prob)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What to append before the model's next turn."""
+
+    ids: list[int]
+    images: list[ImageInput]
+    opening: str
+    """The start of that turn, already in `ids`."""
+
+
+class ChatEncoder:
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self.tokenizer = family.processor.tokenizer
+        added = self.tokenizer.added_tokens_decoder
+        self.control_ids = frozenset(
+            index
+            for index, token in added.items()
+            if (token.special or token.content == family.placeholder) and token.content not in PROTOCOL_TAGS
+        )
+        self._control_tokens = control_pattern(added[index].content for index in self.control_ids)
+        # A fast tokenizer must not be used from two threads at once.
+        self._lock = threading.RLock()
+        self._prepared: OrderedDict[str, ImageInput] = OrderedDict()
+        self.end_of_turn = self.encode(self._render([Message("user", ["?"])], after_reply=True).lstrip())[0]
+
+    def extend(self, trace: TokenTrace, messages: Sequence[Message], prefill: str = "") -> Prompt:
+        """Close the model's last turn, add `messages`, and open its next."""
+        text = self._render(messages, after_reply=bool(trace.ids))
+        # Qwen3.5's template opens the thought itself.
+        thought_is_open = text.rstrip().endswith("<think>")
+        opening = text[text.rindex("<think>") :] if thought_is_open else prefill
+        pieces = (text if thought_is_open else text + prefill).split(self._family.placeholder)
+        images = [
+            self._prepare(part) for message in messages for part in message.parts if isinstance(part, View)
+        ]
+        ids = self.encode(pieces[0])
+        for image, piece in zip(images, pieces[1:], strict=True):
+            ids += [*image.ids, *self.encode(piece)]
+        already_closed = trace.ids[-1:] == ids[:1] == [self.end_of_turn]
+        return Prompt(ids[already_closed:], images, opening)
+
+    def encode(self, text: str) -> list[int]:
+        with self._lock:
+            return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with self._lock:
+            return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    def _render(self, messages: Sequence[Message], after_reply: bool) -> str:
+        """The template's own text. After a reply, that is whatever follows a stand-in for one."""
+        chat = [
+            {"role": message.role, "content": list(map(self._part, message.parts))} for message in messages
+        ]
+        if after_reply:
+            before = (("user", "?"), ("assistant", _STAND_IN))
+            chat[:0] = [{"role": role, "content": [self._part(text)]} for role, text in before]
+        with self._lock:
+            text = self._family.processor.apply_chat_template(
+                chat, add_generation_prompt=True, tokenize=False
+            )
+        return str(text.partition(_STAND_IN)[2] if after_reply else text)
+
+    def _part(self, part: str | View) -> dict[str, Any]:
+        if isinstance(part, View):
+            return {"type": "image"}
+        return {"type": "text", "text": defuse(part, self._control_tokens)}
+
+    def _prepare(self, view: View) -> ImageInput:
+        key = f"{view.picture.digest} {view.size} {view.tiled}"
+        with self._lock:
+            self._prepared[key] = image = self._prepared.pop(key, None) or self._family.prepare(view, key)
+            if len(self._prepared) > _PREPARED_IMAGES_KEPT:
+                self._prepared.popitem(last=False)
+        return image

@@ -1,0 +1,107 @@
+"""`mmagent ask`"""
+
+import json
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mmagent.cli.console import err, printable
+from mmagent.errors import InputError
+from mmagent.settings import Settings
+from mmagent.stop import Stop
+
+if TYPE_CHECKING:
+    from mmagent.agent import Chat
+    from mmagent.images import Picture
+    from mmagent.trajectory import Trajectory
+
+
+def ask(
+    settings: Settings,
+    question: Annotated[str, typer.Argument(metavar="QUESTION", help="What you want to know.")],
+    image: Annotated[
+        list[str] | None,
+        typer.Option("--image", "-i", metavar="IMAGE", help="A path or URL. Repeat for several."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the trajectory as one JSON object.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the trajectory and its images.")
+    ] = None,
+    chat: Annotated[bool, typer.Option("--chat", help="Then read follow-up questions, one a line.")] = False,
+) -> None:
+    """Ask a question about images, and watch the agent work."""
+    from mmagent.agent import Agent, perceive
+
+    pictures = perceive(question, image, settings)
+    if out:
+        _check_writable(out)
+    # With --json, stdout holds the object and nothing that a library may print.
+    with (
+        redirect_stdout(sys.stderr if as_json else sys.stdout),
+        Agent.from_settings(settings) as agent,
+        agent.chat() as conversation,
+    ):
+        trajectory = _answer(conversation, question, pictures, as_json, out)
+        for follow_up in _follow_ups() if chat else ():
+            trajectory = _answer(conversation, follow_up, [], as_json, out)
+    if as_json:
+        print(json.dumps(trajectory.to_dict()))
+    if trajectory.answer is None:
+        raise typer.Exit(130 if trajectory.stop_reason == "cancelled" else 1)
+
+
+def _answer(
+    conversation: "Chat", question: str, pictures: "list[Picture]", quiet: bool, out: Path | None
+) -> "Trajectory":
+    from mmagent.cli.trace import TracePrinter, why_no_answer
+    from mmagent.events import Finished
+
+    printer = TracePrinter()
+    with _stop_on_interrupt() as stop:
+        for event in conversation.stream(question, pictures, stop=stop):
+            if not quiet:
+                printer.show(event)
+    assert isinstance(event, Finished)
+    if event.trajectory.answer is None:
+        err.print(printable(why_no_answer(event.trajectory)), style="red")
+    if out:
+        err.print(f"Saved {event.trajectory.save(out)}", style="dim")
+    return event.trajectory
+
+
+def _follow_ups() -> Iterator[str]:
+    while True:
+        err.print("\nFollow-up (empty to end): ", style="bold", end="")
+        if not (line := sys.stdin.readline().strip()):
+            return
+        yield line
+
+
+@contextmanager
+def _stop_on_interrupt() -> Iterator[Stop]:
+    """The first Ctrl-C ends the episode and keeps its trajectory; the second gives up at once."""
+    stop = Stop()
+
+    def cancel(*_: object) -> None:
+        stop.cancel()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, cancel)
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"--out {folder}: not a folder that can be written to ({error.strerror})") from None

@@ -1,0 +1,105 @@
+"""Print an episode as it happens."""
+
+import json
+import re
+
+from mmagent.cli.console import out, printable
+from mmagent.events import Event, Finished, Observed, TextDelta, TurnEnded
+from mmagent.images import Picture
+from mmagent.trajectory import Trajectory
+from mmagent.types import Step, ToolResult
+
+MAX_RESULT_LINES = 12
+MAX_LINE_CHARS = 200
+
+_ACTION = re.compile(r"<(?:code|tool_call|answer)>")
+_THINK_TAG = re.compile(r"</?think>")
+_UNFINISHED_TAG = re.compile(r"<[/a-z_]{0,10}$")
+
+_REASONS = {
+    "max_turns": "it ran out of turns (--max-turns)",
+    "max_tokens": "it ran out of tokens (--max-tokens, --max-turn-tokens)",
+    "max_images": "it ran out of images (--max-images)",
+    "max_seconds": "it ran out of time (--max-seconds)",
+    "malformed": "too many of its turns were malformed (--max-corrections)",
+    "cancelled": "it was cancelled",
+}
+
+
+def why_no_answer(trajectory: Trajectory) -> str:
+    return f"No answer: {trajectory.error or _REASONS[trajectory.stop_reason] + '.'}"
+
+
+class TracePrinter:
+    """Thoughts stream live. Actions appear once parsed, so the reader sees what will really run."""
+
+    def __init__(self) -> None:
+        self._turn = ""
+        self._shown = 0
+
+    def show(self, event: Event) -> None:
+        match event:
+            case TextDelta(text):
+                self._turn += text
+                self._show_thought()
+            case TurnEnded(step):
+                self._end_line()
+                self._show_action(step)
+            case Observed(observation, images):
+                for result in observation.results:
+                    _show_result(result, [images[image_id] for image_id in result.images])
+            case Finished(trajectory):
+                self._end_line()
+                _show_outcome(trajectory)
+
+    def _show_thought(self) -> None:
+        thought, closed, rest = self._turn.partition("</think>")
+        if closed:
+            thought += _ACTION.split(rest)[0]
+        elif "<think>" not in thought:
+            thought = _ACTION.split(thought)[0]
+        thought = _THINK_TAG.sub("", _UNFINISHED_TAG.sub("", thought)).strip()
+        out.print(printable(thought[self._shown :]), style="dim", end="")
+        self._shown = max(self._shown, len(thought))
+
+    def _end_line(self) -> None:
+        if self._shown:
+            out.print()
+        self._turn, self._shown = "", 0
+
+    def _show_action(self, step: Step) -> None:
+        if step.malformed:
+            out.print(printable(f"! {step.malformed}"), style="yellow")
+        for call in step.calls:
+            if call.name == "python" and isinstance(code := call.arguments.get("code"), str):
+                out.print("> python", style="cyan")
+                out.print(printable("\n".join(f"  | {line}" for line in code.splitlines())), style="cyan")
+            else:
+                arguments = json.dumps(call.arguments, ensure_ascii=False)
+                out.print(printable(f"> {call.name} {arguments}"), style="cyan")
+
+
+def _show_result(result: ToolResult, images: list[Picture]) -> None:
+    lines = [f"{hit.title} ({hit.url})" for hit in result.hits]
+    lines += [line for text in (result.text, result.stderr) for line in text.splitlines() if line.strip()]
+    if len(lines) > MAX_RESULT_LINES:
+        half = MAX_RESULT_LINES // 2
+        lines[half:-half] = [f"... {len(lines) - 2 * half} more lines"]
+    if images:
+        lines.append(", ".join("{} ({}x{})".format(image.id, *image.size) for image in images))
+    for line in lines or ["(no output)"]:
+        shortened = line if len(line) <= MAX_LINE_CHARS else line[:MAX_LINE_CHARS] + "..."
+        out.print(printable(f"  {shortened}"), style="yellow" if result.error or result.outage else None)
+
+
+def _show_outcome(trajectory: Trajectory) -> None:
+    usage = trajectory.usage
+    if trajectory.answer is not None:
+        out.print(printable(f"\nAnswer: {trajectory.answer}"), style="bold")
+    counts = (
+        (len(trajectory.steps), "turn"),
+        (usage.tool_calls, "tool call"),
+        (usage.generated_tokens, "token"),
+    )
+    summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
+    out.print(f"{summary}, {usage.seconds:.1f} s", style="dim")

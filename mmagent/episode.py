@@ -1,0 +1,165 @@
+"""The loop: perceive, think, act, observe, until there is an answer or a budget runs out."""
+
+import random
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+
+from mmagent.errors import ServiceError
+from mmagent.events import Event, Observed, TextDelta, TurnEnded
+from mmagent.files import clean
+from mmagent.policy import ContextFullError, Conversation, Reply, Sampling, View
+from mmagent.protocol.parser import STOP_STRINGS, parse_turn
+from mmagent.protocol.profile import Profile
+from mmagent.protocol.prompts import Prompts
+from mmagent.settings import Settings
+from mmagent.stop import Stopped
+from mmagent.tools.base import ToolContext
+from mmagent.tools.toolbox import Toolbox
+from mmagent.trajectory import Exchange
+from mmagent.types import Answer, Malformed, Observation, Step, StopReason, ToolResult, Usage
+
+
+class Episode:
+    """One question. Each reply leads to an observation or to a stop; `run` is the only driver."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        toolbox: Toolbox,
+        profile: Profile,
+        settings: Settings,
+        context: ToolContext,
+        inputs: Sequence[str],
+        seed: int | None,
+    ) -> None:
+        self._conversation = conversation
+        self._toolbox = toolbox
+        self._profile = profile
+        self._settings = settings
+        self._context = context
+        self._inputs = tuple(inputs)
+        self._prompts = Prompts(profile, toolbox.specs, context.images)
+        self._seeds = None if seed is None else random.Random(seed)
+        self._steps: list[Step] = []
+        self._usage = Usage()
+        self._answer: str | None = None
+        self._images_shown = len(inputs)
+        self._longest_turn = 0
+        # Once set, the model knows that its next turn is the last, and this is why.
+        self._spent: StopReason | None = "max_turns" if settings.max_turns == 1 else None
+
+    def run(self) -> Generator[Event, None, Exchange]:
+        started, question, error = time.perf_counter(), self._context.question, None
+        self._conversation.observe(self._prompts.question(question, self._inputs, self._spent is not None))
+        try:
+            while (reason := self._read((yield from self._think()))) is None:
+                yield TurnEnded(self._steps[-1])
+                yield Observed(self._observe(self._act()), self._context.images)
+            yield TurnEnded(self._steps[-1])
+        except Stopped:
+            reason = "cancelled" if self._context.stop.cancelled else "max_seconds"
+        except (ServiceError, ContextFullError) as failure:
+            reason, error = "error" if isinstance(failure, ServiceError) else "context_full", str(failure)
+        self._usage.seconds = time.perf_counter() - started
+        return Exchange(question, self._answer, reason, tuple(self._steps), self._usage, self._inputs, error)
+
+    def _think(self) -> Generator[Event, None, Reply]:
+        self._context.stop.check()
+        started, pieces = time.perf_counter(), []
+        turn = self._conversation.sample(self._sampling(), self._context.stop)
+        try:
+            while True:
+                pieces.append(clean(next(turn)))
+                yield TextDelta(pieces[-1])
+        except StopIteration as finished:
+            reply: Reply = finished.value
+            return reply
+        except Stopped:
+            if pieces:
+                self._steps.append(Step("".join(pieces), malformed="The turn was interrupted."))
+            raise
+        finally:
+            turn.close()
+            self._usage.model_seconds += time.perf_counter() - started
+
+    def _sampling(self) -> Sampling:
+        specs = self._toolbox.specs
+        # A malformed turn may be a stop string's doing, so the next one goes without.
+        corrected = bool(self._steps and self._steps[-1].malformed)
+        return Sampling(
+            max_tokens=min(self._profile.max_turn_tokens, self._tokens_left),
+            temperature=self._settings.temperature,
+            top_p=self._settings.top_p,
+            seed=self._seeds.getrandbits(31) if self._seeds else None,
+            prefill=self._profile.prefill if self._steps else "",
+            turn_end=lambda text: parse_turn(text, specs).end,
+            stop_strings=STOP_STRINGS if specs and not corrected else (),
+        )
+
+    def _read(self, reply: Reply) -> StopReason | None:
+        """Record the reply, and say why the episode ends with it, if it does."""
+        self._usage.prompt_tokens += reply.prompt_tokens
+        self._usage.generated_tokens += reply.generated_tokens
+        self._usage.images_encoded += reply.images_encoded
+        self._longest_turn = max(self._longest_turn, reply.generated_tokens)
+        text = clean(reply.text)
+        turn = parse_turn(text, self._toolbox.specs, reply.truncated)
+        calls = turn.action if isinstance(turn.action, tuple) else ()
+        problem = turn.action.problem if isinstance(turn.action, Malformed) else None
+        self._steps.append(Step(text, None, turn.thought, calls, problem))
+        if isinstance(turn.action, Answer):
+            self._answer = turn.action.text
+            return "answer"
+        if self._tokens_left <= 0:
+            return "max_tokens"
+        if sum(step.malformed is not None for step in self._steps) > self._settings.max_corrections:
+            return "max_tokens" if reply.truncated else "malformed"
+        return self._spent
+
+    def _act(self) -> list[ToolResult]:
+        started, results = time.perf_counter(), []
+        try:
+            for call in self._steps[-1].calls:
+                self._usage.tool_calls += 1
+                results.append(self._toolbox.call(call, self._context))
+        finally:
+            self._usage.tool_seconds += time.perf_counter() - started
+        return results
+
+    def _observe(self, results: Sequence[ToolResult]) -> Observation:
+        step = self._steps[-1]
+        results = self._within_image_budget(results)
+        if len(self._steps) + 1 >= self._settings.max_turns:
+            self._spent = self._spent or "max_turns"
+        elif self._tokens_left <= self._longest_turn:
+            self._spent = self._spent or "max_tokens"
+        message = self._prompts.observation(step.calls, results, step.malformed, self._spent is not None)
+        self._conversation.observe(message)
+        shown = tuple(part.picture.id for part in message.parts if isinstance(part, View))
+        self._images_shown += len(shown)
+        observation = Observation(
+            text="".join(part for part in message.parts if isinstance(part, str)),
+            error=step.malformed is not None or any(result.error for result in results),
+            outage=any(result.outage for result in results),
+            images=shown,
+            results=tuple(results),
+            last_turn=self._spent is not None,
+        )
+        self._steps[-1] = replace(step, observation=observation)
+        return observation
+
+    def _within_image_budget(self, results: Sequence[ToolResult]) -> list[ToolResult]:
+        room, kept = self._settings.max_images - self._images_shown, []
+        for result in results:
+            if len(result.images) > room:
+                self._spent = "max_images"
+                note = f"Not shown, as the image budget is spent: {', '.join(result.images[room:])}."
+                result = replace(result, text=f"{result.text}\n{note}".strip(), images=result.images[:room])
+            room -= len(result.images)
+            kept.append(result)
+        return kept
+
+    @property
+    def _tokens_left(self) -> int:
+        return self._settings.max_tokens - self._usage.generated_tokens

@@ -1,0 +1,168 @@
+"""Split a model's turn into its thought and its action."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mmagent.protocol.calls import CallError, read_bare_call, read_calls, resolve_call
+from mmagent.types import Action, Answer, Malformed, ToolCall, ToolSpec
+
+STOP_STRINGS = ("</code>", "</tool_call>")
+MAX_CALLS_PER_TURN = 8
+
+_OPENING = re.compile(r"<(code|tool_call|answer|tool_response|think)>")
+_FENCE_OPENING = re.compile(r"\s*```[ \t]*(?:(?:[\w+-]+[ \t]*)?\r?\n|python3?[ \t]+)?")
+_FENCE_AT_END = re.compile(r"```\s*(?:(?P<tag></code>)|\Z)")
+_FENCE_LINE = re.compile(r"^[ \t]*```[ \t]*\r?$", re.MULTILINE)
+_CODE_END_LINE = re.compile(r"^[ \t]*</code>", re.MULTILINE)
+_CALL_BODY = re.compile(r"\s*(?:[{\[]|```|<function)")
+_CUT_OFF = Malformed("Your reply was cut off at the length limit, and nothing was run. Be briefer.")
+
+
+@dataclass(frozen=True)
+class Turn:
+    thought: str
+    action: Action
+    end: int | None = None
+    """Where the action's closing tag ends, if it has one."""
+
+
+def parse_turn(text: str, tools: Sequence[ToolSpec] = (), truncated: bool = False) -> Turn:
+    """Read any text in linear time. `truncated` says that a token limit ended it."""
+    thought, start = _split_thought(text)
+    if start is None:
+        return _unclosed_thought(thought, truncated)
+    try:
+        return _read_action(text, start, thought, tools, truncated)
+    except CallError as error:
+        return Turn(thought, _CUT_OFF if truncated and not error.end else Malformed(str(error)), error.end)
+
+
+def _split_thought(text: str) -> tuple[str, int | None]:
+    """The thought, and where the rest begins: None if the thought never closes."""
+    thoughts, start = [], 0
+    while True:
+        first = _OPENING.search(text, start)
+        leading = first is not None and not text[start : first.start()].strip()
+        opened = first is not None and first[1] == "think" and (leading or start == 0)
+        # Chat templates often open the thought themselves, so a closing tag alone is enough.
+        unopened = start == 0 and not leading
+        close = text.find("</think>", start) if opened or unopened else -1
+        if close < 0 and not opened:
+            return "\n".join(thoughts).strip(), start
+        thoughts.append(text[start : close if close >= 0 else None].replace("<think>", "", 1).strip())
+        if close < 0:
+            return "\n".join(thoughts).strip(), None
+        start = close + len("</think>")
+
+
+def _unclosed_thought(thought: str, truncated: bool) -> Turn:
+    """A call in here may be a mention that tripped a stop string. A final answer cannot be."""
+    before, tag, answer = thought.removesuffix("</answer>").rpartition("<answer>")
+    if (
+        not truncated
+        and tag
+        and thought.endswith("</answer>")
+        and "</answer>" not in answer
+        and answer.strip()
+    ):
+        return Turn(before.strip(), Answer(answer.strip()))
+    problem = Malformed("Your reply ended inside <think>. Close it with </think>, then act or answer.")
+    return Turn(thought, _CUT_OFF if truncated else problem)
+
+
+def _read_action(text: str, start: int, thought: str, tools: Sequence[ToolSpec], truncated: bool) -> Turn:
+    calls: list[ToolCall] = []
+    position, end = start, None
+    while tag := _OPENING.search(text, position):
+        if calls and tag[1] not in ("code", "tool_call"):
+            break  # the model went on to imagine what the calls return
+        if not _starts_action(text, tag, start):
+            position = tag.end()
+            continue
+        if not calls:
+            thought = thought or text[start : tag.start()].strip()
+        if tag[1] == "answer":
+            return Turn(thought, *_read_answer(text, tag.end(), truncated))
+        try:
+            read = _read_code if tag[1] == "code" else read_calls
+            found, closed_at = read(text, tag.end())
+            if closed_at is None and truncated:
+                raise CallError(_CUT_OFF.problem)
+        except CallError:
+            if calls and truncated:
+                break
+            raise
+        calls += [resolve_call(call, tools, closed_at) for call in found]
+        if len(calls) > MAX_CALLS_PER_TURN:
+            raise CallError(f"Make at most {MAX_CALLS_PER_TURN} calls in one turn.", closed_at)
+        position, end = closed_at or len(text), closed_at
+    if calls:
+        return Turn(thought, tuple(calls), end)
+    return Turn(thought, _CUT_OFF if truncated else _read_plain(text[start:].strip(), tools))
+
+
+def _starts_action(text: str, tag: re.Match[str], start: int) -> bool:
+    """Tell an action from a tag that a sentence mentions, or from HTML's inline code."""
+    if tag[1] in ("think", "tool_response"):
+        return False
+    before = text[max(start, tag.start() - 80) : tag.start()].rstrip(" \t")
+    if not before or before.endswith(("\n", *STOP_STRINGS)):
+        return True
+    if tag[1] == "answer":
+        following = _OPENING.search(text, tag.end())
+        return following is None or "</answer>" in text[tag.end() : following.start()]
+    if tag[1] == "tool_call":
+        return _CALL_BODY.match(text, tag.end()) is not None
+    return text[tag.end() : tag.end() + 80].lstrip(" \t").startswith(("\n", "\r", "```", "print(", "import "))
+
+
+def _read_answer(text: str, start: int, truncated: bool) -> tuple[Action, int | None]:
+    close = text.find("</answer>", start)
+    body = text[start : close if close >= 0 else None]
+    if close < 0 and truncated:
+        return _CUT_OFF, None
+    answer = body.rpartition("<answer>")[2].strip()
+    end = close + len("</answer>") if close >= 0 else None
+    return Answer(answer) if answer else Malformed("Your answer was empty."), end
+
+
+def _read_code(text: str, start: int) -> tuple[list[ToolCall], int | None]:
+    """The source exactly as written. Inside a fence, `</code>` may be part of a string."""
+    fence = _FENCE_OPENING.match(text, start)
+    if fence is None:
+        close = text.find("</code>", start)
+        source = text[start : close if close >= 0 else None]
+        source = source.strip(" \t") if "\n" not in source else source
+        end = close + len("</code>") if close >= 0 else None
+    else:
+        stop, end = _end_of_fence(text, fence.end())
+        source = text[fence.end() : stop]
+    source = source.removeprefix("\n").removesuffix("\n")
+    if not source.strip():
+        raise CallError("Your code block was empty.", end)
+    return [ToolCall("python", {"code": source})], end
+
+
+def _end_of_fence(text: str, start: int) -> tuple[int, int | None]:
+    fence, tag_line = _FENCE_AT_END.search(text, start), _CODE_END_LINE.search(text, start)
+    if fence and not (tag_line and "<code>" in text[tag_line.end() : fence.start()]):
+        return fence.start(), fence.end() if fence["tag"] else None
+    limit = tag_line.start() if tag_line else len(text)
+    if line := _FENCE_LINE.search(text, start, limit):
+        close = text.find("</code>", line.end())
+        return line.start(), close + len("</code>") if close >= 0 else None
+    if tag_line or text.endswith("\n"):
+        return limit, tag_line.end() if tag_line else None
+    raise CallError("Your code block was not closed. End it with ``` and </code>.")
+
+
+def _read_plain(reply: str, tools: Sequence[ToolSpec]) -> Action:
+    if not reply:
+        return Malformed("Your reply held no action and no answer.")
+    if call := read_bare_call(reply, tools):
+        return (call,)
+    for tag in ("code", "tool_call"):
+        if reply.rfind(f"<{tag}>") > reply.rfind(f"</{tag}>") and tools:
+            return Malformed(f"Your reply ended inside <{tag}>. Start a call on a line of its own.")
+    return Answer(reply, tagged=False)

@@ -1,0 +1,111 @@
+"""A model's dialect: its prompts, its box convention and the size at which it sees images."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from PIL import Image
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+
+from mmagent.errors import InputError
+from mmagent.files import read_config, write_json
+from mmagent.images import Picture
+from mmagent.policy import View
+
+FORMAT = 1
+FILE_NAME = "mmagent_profile.json"
+BUILT_IN = ("default", "compact", "deepeyes")
+# Qwen's processors refuse more than 200, and rounding to patches needs some room below that.
+MAX_ASPECT_RATIO = 100
+
+_Positive = Annotated[int, Field(gt=0)]
+
+# The first pattern found in a model's name or architecture decides.
+_FAMILIES: tuple[tuple[str, Mapping[str, Any]], ...] = (
+    (r"deepeyes.?v2", {"base": "deepeyes"}),
+    (r"qwen2.?5.?vl|deepeyes", {"coords": "pixel", "patch": 28, "min_pixels": 3136}),
+    (r"qwen2.?vl", {"patch": 28, "min_pixels": 3136}),
+    (r"qwen3", {"patch": 32, "min_pixels": 65536}),
+    (r"smolvlm|idefics3", {"base": "compact"}),
+)
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """`system`, `question` and `observation` are Jinja templates; docs/profiles.md lists their variables."""
+
+    name: str
+    system: str
+    question: str
+    observation: str
+    prefill: str = ""
+    """Opens each turn that follows an observation."""
+    coords: Literal["pixel", "relative"] = "relative"
+    """Boxes are in pixels of the model's view, or from 0 to 1000."""
+    patch: _Positive = 1
+    """The sides of a view are multiples of this."""
+    min_pixels: _Positive = 1024
+    max_pixels: _Positive = 1536 * 1536
+    tiling: bool = False
+    code_sees_view: bool = False
+    """Python gets images at the size the model saw, for models that write those coordinates into code."""
+    max_turn_tokens: _Positive = 4096
+    max_result_chars: _Positive = 12_000
+
+    def view(self, picture: Picture) -> View:
+        return View(picture, self.view_size(picture.size), self.tiling)
+
+    def view_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Qwen's `smart_resize` without torch, after thickening strips that it would refuse."""
+        thinnest = max(size) / MAX_ASPECT_RATIO
+        exact = [max(side, thinnest) for side in size]
+        width, height = (max(1, round(side / self.patch)) * self.patch for side in exact)
+        if width * height > self.max_pixels:
+            scale = math.sqrt(math.prod(exact) / self.max_pixels)
+            width, height = (max(1, math.floor(side / scale / self.patch)) * self.patch for side in exact)
+        elif width * height < (least := min(self.min_pixels, self.max_pixels)):
+            scale = math.sqrt(least / math.prod(exact))
+            width, height = (math.ceil(side * scale / self.patch) * self.patch for side in exact)
+        return width, height
+
+    def box_frame(self, picture: Picture) -> tuple[int, int]:
+        return self.view_size(picture.size) if self.coords == "pixel" else (1000, 1000)
+
+    def code_pixels(self, picture: Picture) -> Image.Image:
+        return self.view(picture).render() if self.code_sees_view else picture.pixels
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / FILE_NAME, {"format": FORMAT, **asdict(self)})
+
+
+def load_profile(choice: str | None = None, model: str = "", **overrides: Any) -> Profile:
+    """The profile that suits `model`, under a `choice` of built-in name or file, under `overrides`."""
+    family = next((traits for pattern, traits in _FAMILIES if re.search(pattern, model.lower())), {})
+    chosen = _read_choice(choice) if choice else {}
+    base = chosen.get("base", family.get("base", "default"))
+    if base not in BUILT_IN:
+        raise InputError(f"{choice}: base must be one of {', '.join(BUILT_IN)}, not {base!r}")
+    built_in = read_config(Path(__file__).with_name("profiles") / f"{base}.yaml")
+    values = {**family, **built_in, **chosen, **{k: v for k, v in overrides.items() if v is not None}}
+    values.pop("base", None)
+    if (version := values.pop("format", FORMAT)) != FORMAT:
+        raise InputError(f"{choice}: format {version!r} needs a newer mmagent")
+    try:
+        return TypeAdapter(Profile).validate_python(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "unknown key" if first["type"] == "unexpected_keyword_argument" else first["msg"].lower()
+        raise InputError(f"{choice or 'profile'}: {first['loc'][0]}: {cause}") from None
+
+
+def _read_choice(choice: str) -> dict[str, Any]:
+    if choice.lower() in BUILT_IN:
+        return {"base": choice.lower()}
+    path = Path(choice).expanduser()
+    if not path.exists():
+        raise InputError(f"--profile: {choice!r} is neither a file nor one of {', '.join(BUILT_IN)}")
+    return {"name": path.stem} | read_config(path / FILE_NAME if path.is_dir() else path)

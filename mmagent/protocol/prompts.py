@@ -1,0 +1,118 @@
+"""Word the system prompt, questions and observations in a profile's dialect."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import StrictUndefined, Template, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+
+from mmagent.errors import InputError
+from mmagent.files import clean
+from mmagent.images import Picture
+from mmagent.policy import Message, View
+from mmagent.protocol.inert import TAGS, defuse
+from mmagent.protocol.profile import Profile
+from mmagent.types import ToolCall, ToolResult, ToolSpec
+
+# Marks an image's place in rendered text. `clean` removes it from everything else.
+_MARK = "\x00"
+
+# Profiles arrive with downloaded adapters, hence the sandbox.
+_JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+_JINJA.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+
+
+class Prompts:
+    def __init__(self, profile: Profile, tools: Sequence[ToolSpec], images: Mapping[str, Picture]) -> None:
+        self._profile = profile
+        self._tools = {spec.name: spec for spec in tools}
+        self._images = images
+
+    def system(self) -> Message | None:
+        text = self._render("system")
+        return Message("system", [text]) if text else None
+
+    def question(self, question: str, image_ids: Sequence[str], last_turn: bool = False) -> Message:
+        images = [self._image(image_id) for image_id in image_ids]
+        text = self._render("question", question=clean(question), images=images, last_turn=last_turn)
+        return self._message(text, from_user=True)
+
+    def observation(
+        self,
+        calls: Sequence[ToolCall],
+        results: Sequence[ToolResult],
+        problem: str | None = None,
+        last_turn: bool = False,
+    ) -> Message:
+        """Word the results of `calls`, or the `problem` with a malformed turn."""
+        described = [self._result(call, result) for call, result in zip(calls, results, strict=True)]
+        problem = problem and clean(problem)
+        text = self._render("observation", results=described, problem=problem, last_turn=last_turn)
+        return self._message(text, from_user=False)
+
+    def _result(self, call: ToolCall, result: ToolResult) -> dict[str, Any]:
+        thumbnails = {hit.image for hit in result.hits}
+        hits = [
+            {
+                **{name: self._inert(getattr(hit, name)) for name in ("title", "url", "snippet", "date")},
+                "image": self._image(hit.image) if hit.image and hit.image in result.images else None,
+            }
+            for hit in result.hits
+        ]
+        return {
+            "tool": call.name,
+            "query": self._inert(str(call.arguments.get("query", ""))),
+            "text": self._inert(result.text),
+            "stderr": self._inert(result.stderr),
+            "failed": result.error or result.outage,
+            "hits": hits,
+            "images": [self._image(image_id) for image_id in result.images if image_id not in thumbnails],
+        }
+
+    def _image(self, image_id: str) -> dict[str, str]:
+        size = self._images[image_id].size
+        return {
+            "id": image_id,
+            "pixels": f"{_MARK}{image_id}{_MARK}",
+            "size": "{}x{}".format(*size),
+            "view_size": "{}x{}".format(*self._profile.view_size(size)),
+        }
+
+    def _inert(self, text: str) -> str:
+        half = self._profile.max_result_chars // 2
+        if len(text) > self._profile.max_result_chars:
+            text = (
+                f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
+            )
+        return defuse(clean(text), TAGS)
+
+    def _render(self, template: str, **variables: Any) -> str:
+        try:
+            compiled = _compile(getattr(self._profile, template))
+            return compiled.render(tools=self._tools, coords=self._profile.coords, **variables).strip()
+        except (TemplateError, TypeError, ArithmeticError) as error:
+            raise InputError(f"profile {self._profile.name}: {template}: {error}") from None
+
+    def _message(self, text: str, from_user: bool) -> Message:
+        pieces = text.split(_MARK)
+        parts: list[str | View] = [
+            self._profile.view(self._images[piece]) if index % 2 else piece
+            for index, piece in enumerate(pieces)
+            if piece
+        ]
+        return Message("user", parts, from_user)
+
+
+def check_templates(profile: Profile) -> None:
+    """Find a broken template before a model loads, and not in the middle of an episode."""
+    prompts = Prompts(profile, (), {})
+    prompts.system()
+    prompts.question("", ())
+    prompts.observation([ToolCall("tool")], [ToolResult()])
+
+
+@lru_cache(maxsize=64)
+def _compile(source: str) -> Template:
+    return _JINJA.from_string(source)

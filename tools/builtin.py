@@ -1,0 +1,51 @@
+"""Make the built-in tools by name."""
+
+import logging
+from collections.abc import Iterable
+
+from mmagent.errors import UnavailableError
+from mmagent.settings import TOOL_NAMES, Settings
+from mmagent.tools.base import Tool
+
+log = logging.getLogger(__name__)
+
+
+def make_tool(name: str, settings: Settings) -> Tool:
+    """Raises `UnavailableError` with the remedy if the tool cannot work here."""
+    match name:
+        case "crop":
+            from mmagent.tools.crop import crop_tool
+
+            return crop_tool()
+        case "python":
+            from mmagent.tools.python import PythonTool
+
+            return PythonTool(
+                timeout=settings.code_timeout, memory_mib=settings.code_memory, unconfined=settings.unconfined
+            )
+        case "search":
+            from mmagent.tools.search import text_search_tool
+
+            return text_search_tool(settings)
+        case "image_search":
+            from mmagent.tools.search import image_search_tool
+
+            return image_search_tool(settings)
+        case "visit":
+            from mmagent.tools.visit import visit_tool
+
+            return visit_tool(settings)
+    raise KeyError(name)
+
+
+def make_tools(settings: Settings, by_default: Iterable[str] = TOOL_NAMES) -> list[Tool]:
+    """A tool that was asked for by name must work. One that is merely on by default is left out, aloud."""
+    if settings.tools is not None:
+        return [make_tool(name, settings) for name in settings.tools]
+    tools = []
+    for name in by_default:
+        try:
+            tools.append(make_tool(name, settings))
+        except UnavailableError as error:
+            log.info("%s is off. %s", name, error)
+    return tools
