@@ -3,6 +3,7 @@
 import base64
 import ipaddress
 import os
+import re
 import socket
 import ssl
 import time
@@ -30,6 +31,7 @@ _HEADERS = {
     "Accept-Encoding": "gzip, deflate",
 }
 _CONNECT_SECONDS = 5.0  # for one address, when the host has another to try
+_HOST = re.compile(rb"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-fA-F.]*:[0-9a-fA-F:.]+")  # a name, IPv4 or IPv6
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 # Ranges that some Python versions call global, and Azure's host agent, which has a public number.
@@ -38,6 +40,14 @@ _ALSO_PRIVATE = tuple(
         ipaddress.ip_network, ["192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2002::/16", "3fff::/20"]
     )
 )
+
+
+class BusyError(ServiceError):
+    """A failure after which the server asked us to wait."""
+
+    def __init__(self, message: str, fault: ServiceFault, retry_after: float) -> None:
+        super().__init__(message, fault)
+        self.retry_after = retry_after
 
 
 @dataclass(frozen=True)
@@ -56,12 +66,12 @@ class Reply:
     body: bytes
 
     @property
-    def retry_after(self) -> float | None:
+    def retry_after(self) -> float:
         """The seconds that the server asked us to wait."""
         value = self.headers.get("Retry-After", "")
         with suppress(ValueError, OverflowError):
             return float(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-        return None
+        return 0.0
 
 
 def is_public(address: str) -> bool:
@@ -84,9 +94,8 @@ def parse_url(url: str) -> httpx2.URL:
         raise ToolError(f"The URL is longer than {MAX_URL_LENGTH} characters.")
     with suppress(httpx2.InvalidURL, ValueError):
         parsed = httpx2.URL(url.strip())
-        parsed.raw_host.decode().encode("idna")  # refuses empty and overlong labels
         port_is_valid = parsed.port is None or 0 < parsed.port < 65536
-        if parsed.scheme in ("http", "https") and parsed.host and port_is_valid:
+        if parsed.scheme in ("http", "https") and _HOST.fullmatch(parsed.raw_host) and port_is_valid:
             return parsed.copy_with(fragment=None)
     raise ToolError(f"{url[:200]!r} is not an http or https URL.")
 
@@ -112,6 +121,8 @@ def fetch(
         if not (300 <= reply.status < 400 and "Location" in reply.headers):
             problem = f"{_name(target)} answered {describe_status(reply.status)}."
             fault = transient_fault(reply.status)
+            if fault and reply.retry_after:
+                raise BusyError(problem, fault, reply.retry_after)
             raise ServiceError(problem, fault) if fault else ToolError(problem)
         try:
             target = parse_url(str(target.join(reply.headers["Location"])))

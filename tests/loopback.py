@@ -6,6 +6,8 @@ assert server.requests[0].path == "/path"
 """
 
 import json
+import os
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -133,3 +135,28 @@ def _start(connection, reply, defaults):
 def _chunked(chunks):
     yield from (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks if chunk)
     yield b"0\r\n\r\n"
+
+
+def keep_offline(monkeypatch):
+    """Turn off DNS and proxies, so that code under test can reach 127.0.0.1 only, however broken it is.
+
+    Returns the table of names that do resolve, for the test to add to.
+    """
+    names = {"127.0.0.1": ["127.0.0.1"], "localhost": ["127.0.0.1"]}
+    real_connect = socket.socket.connect
+
+    def look_up(host, port, *_, **__):
+        addresses = names.get(host.decode() if isinstance(host, bytes) else host)
+        if not addresses:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (address, port or 0)) for address in addresses]
+
+    def connect(self, address):
+        assert address[0] == "127.0.0.1", f"tried to connect to {address}"
+        real_connect(self, address)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    monkeypatch.setattr(socket.socket, "connect", connect)
+    for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(variable)
+    return names

@@ -111,7 +111,7 @@ def _read(content: bytes, content_type: str) -> tuple[str, str]:
 def _decode(content: bytes, content_type: str) -> str:
     """Valid Unicode wins over a label, since labels are often wrong and other bytes are rarely valid."""
     encoding = sniff_encoding(content)
-    if encoding == "cp1252":
+    if encoding == "cp1252" or (b"\x1b$B" in content and content.isascii()):  # ISO-2022-JP is valid ASCII
         markup = content[:4096].decode("latin-1") if content.lstrip().startswith(b"<") else ""
         for label in _CHARSET.findall(f"{content_type} {markup}"):
             with suppress(LookupError, ValueError):

@@ -7,6 +7,7 @@ import faulthandler
 import io
 import json
 import logging
+import signal
 import sys
 from contextlib import suppress
 
@@ -48,6 +49,7 @@ def read_pdf(content: bytes) -> dict[str, str]:
 
 def main() -> None:
     logging.disable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C would look like a bad file
     with suppress(ImportError, ValueError, OSError):  # not every system has this limit
         import resource
 

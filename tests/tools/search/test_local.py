@@ -1,0 +1,50 @@
+"""The tools on a real local index."""
+
+import pytest
+from PIL import Image
+
+from mmagent.errors import ToolError
+from mmagent.settings import Settings
+from mmagent.tools.index import build_index, open_index
+from mmagent.tools.search import describe_providers, image_search_tool, text_search_tool
+from mmagent.tools.visit import visit_tool
+from tests.tools.search.support import ask, call, episode, noise
+
+
+@pytest.fixture
+def offline():
+    """Left online, since the embedding model may have to come from the hub. No web provider is built."""
+
+
+def test_a_local_hit_can_be_visited_and_nothing_is_cached(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/vase.txt").write_text("The blue vase was fired in 1426.")
+    (tmp_path / "notes/bowl.txt").write_text("The bowl is green.")
+    build_index(tmp_path / "notes", tmp_path / "index")
+    settings = Settings(index=tmp_path / "index", cache=tmp_path / "cache", replay=True)
+
+    [hit] = ask(text_search_tool(settings)).hits
+    assert hit.url == "local://vase.txt"
+    assert "fired in 1426" in call(visit_tool(settings), url=hit.url).text
+    with pytest.raises(ToolError, match="index has no"):
+        call(visit_tool(settings), url="local://../notes/vase.txt")
+    assert call(text_search_tool(settings), query="zebra").text == "No results."
+    assert describe_providers(settings) == {"search": f"local:{open_index(settings.index).fingerprint}"}
+    assert not settings.cache.exists()
+
+
+def test_a_crop_finds_its_source_and_a_stranger_finds_nothing(tmp_path):
+    pytest.importorskip("torch")
+    vase, bowl, stranger = (
+        noise(40, 30, seed).resize((480, 360), Image.Resampling.BICUBIC) for seed in range(3)
+    )
+    (tmp_path / "photos").mkdir()
+    vase.save(tmp_path / "photos/vase.png")
+    bowl.save(tmp_path / "photos/bowl.png")
+    build_index(tmp_path / "photos", tmp_path / "index")
+    tool = image_search_tool(Settings(index=tmp_path / "index"))
+    context = episode(stranger, vase.crop((40, 30, 400, 330)))
+
+    assert call(tool, context).text == "No match."
+    result = call(tool, context, image="image_2")
+    assert [(hit.url, hit.image) for hit in result.hits] == [("local://vase.png", "image_3")]

@@ -1,0 +1,63 @@
+"""The rate limit and the retries that every remote request goes through."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from mmagent.errors import ServiceError
+from mmagent.fetch import BusyError
+from mmagent.stop import Stop
+
+T = TypeVar("T")
+
+ATTEMPTS = 3
+FIRST_RETRY_SECONDS = 1.0
+MAX_RETRY_SECONDS = 30.0
+
+_TRANSIENT = ("throttled", "timeout", "outage")
+_next_turns: dict[str, float] = {}
+_lock = threading.Lock()
+
+logger = logging.getLogger(__name__)
+
+
+def paced(request: Callable[[], T], host: str, rate: float, stop: Stop) -> T:
+    """Call `request`, again if it fails in passing. All threads share `rate` calls a second to `host`."""
+    for attempt in range(ATTEMPTS - 1):
+        _wait_for_turn(host, rate, stop)
+        try:
+            return request()
+        except ServiceError as error:
+            asked = error.retry_after if isinstance(error, BusyError) else 0.0
+            pause = max(asked, FIRST_RETRY_SECONDS * 2**attempt * random.SystemRandom().uniform(0.75, 1.25))
+            if error.fault not in _TRANSIENT or pause > min(MAX_RETRY_SECONDS, stop.seconds_left):
+                raise
+            logger.debug("%s Trying again in %.1f s.", error, pause)
+            if error.fault == "throttled":
+                _hold_back(host, pause)
+        stop.sleep(pause)
+    _wait_for_turn(host, rate, stop)
+    return request()
+
+
+def _wait_for_turn(host: str, rate: float, stop: Stop) -> None:
+    """A turn is taken only when it is due, so a cancelled episode never delays another."""
+    while True:
+        stop.check()
+        with _lock:
+            now = time.monotonic()
+            early = _next_turns.get(host, now) - now
+            if early <= 0:
+                for idle in [other for other, turn in _next_turns.items() if turn < now]:
+                    del _next_turns[idle]
+                _next_turns[host] = now + 1 / rate
+                return
+        stop.sleep(early)
+
+
+def _hold_back(host: str, seconds: float) -> None:
+    with _lock:
+        _next_turns[host] = max(_next_turns.get(host, 0.0), time.monotonic() + seconds)

@@ -1,0 +1,51 @@
+"""What providers return, before thumbnails get their ids."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from mmagent.errors import ToolError
+from mmagent.fetch import parse_url
+from mmagent.tools.extract import MAX_TITLE_CHARS, one_line
+
+MAX_HITS = 5
+MAX_SNIPPET_CHARS = 600
+
+
+@dataclass(frozen=True)
+class Item:
+    title: str
+    url: str
+    text: str = ""
+    """A search result's snippet, or the whole of a visited page."""
+    date: str = ""
+    thumbnail: bytes | None = None
+    thumbnail_url: str = ""
+    """Where to get `thumbnail`, until it has been downloaded."""
+
+
+@dataclass(frozen=True)
+class Results:
+    items: tuple[Item, ...] = ()
+    note: str = ""
+    doubtful: bool = False
+    """Asking again may give more, so the cache keeps this for replay only."""
+
+
+def web_results(items: Iterable[Item], note: str = "") -> Results:
+    """The first few distinct items that link to a web page, as short plain text."""
+    kept: dict[str, Item] = {}
+    for item in items:
+        with suppress(ToolError):
+            page = parse_url(item.url)
+            tidy = replace(
+                item,
+                title=one_line(item.title, MAX_TITLE_CHARS) or page.host,
+                url=item.url if item.url.isprintable() and " " not in item.url else str(page),
+                text=one_line(item.text, MAX_SNIPPET_CHARS),
+                date=one_line(item.date, 40),
+            )
+            kept.setdefault(str(page), tidy)
+        if len(kept) == MAX_HITS:
+            break
+    return Results(tuple(kept.values()), one_line(note, MAX_SNIPPET_CHARS))

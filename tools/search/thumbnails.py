@@ -1,0 +1,44 @@
+"""Thumbnails come from strangers: they are fetched behind the guard, decoded with a limit, and shrunk."""
+
+import base64
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from mmagent.errors import MMAgentError
+from mmagent.fetch import fetch
+from mmagent.images import encode, load_image, shrink
+from mmagent.tools.search.results import MAX_HITS, Item, Results
+
+SIDE = 384
+MAX_PIXELS = 16_000_000
+MAX_BYTES = 5 << 20
+TIMEOUT_SECONDS = 8.0
+
+
+def make_thumbnail(content: bytes) -> bytes:
+    """A small JPEG, or `InputError`."""
+    return encode(shrink(load_image(content, max_pixels=MAX_PIXELS).pixels, SIDE), "JPEG")
+
+
+def with_thumbnails(results: Results, allow_private: bool) -> Results:
+    """An item whose thumbnail cannot be had keeps its title and link."""
+    if not any(item.thumbnail_url for item in results.items):
+        return results
+    with ThreadPoolExecutor(MAX_HITS) as pool:
+        items = tuple(pool.map(lambda item: _download(item, allow_private), results.items))
+    # One dead image host is usual. All of them at once suggests that the fault is ours, and will pass.
+    return replace(results, items=items, doubtful=not any(item.thumbnail for item in items))
+
+
+def _download(item: Item, allow_private: bool) -> Item:
+    url = item.thumbnail_url
+    try:
+        if url.startswith("data:"):
+            content = base64.b64decode(url.partition(",")[2])
+        else:
+            content = fetch(
+                url, allow_private=allow_private, max_bytes=MAX_BYTES, timeout=TIMEOUT_SECONDS
+            ).body
+        return replace(item, thumbnail=make_thumbnail(content), thumbnail_url="")
+    except (MMAgentError, ValueError):
+        return replace(item, thumbnail_url="")

@@ -1,0 +1,57 @@
+"""Open a web page, a PDF or a document of the local index, and keep what bears on the question."""
+
+from mmagent.errors import ToolError
+from mmagent.fetch import fetch, parse_url
+from mmagent.settings import Settings
+from mmagent.stop import Stop
+from mmagent.tools.base import Tool, ToolContext
+from mmagent.tools.extract import extract, relevant_parts
+from mmagent.tools.function import FunctionTool
+from mmagent.tools.search.cache import ResultCache
+from mmagent.tools.search.pacing import paced
+from mmagent.tools.search.results import Item, Results
+from mmagent.types import Hit, ToolResult
+
+MAX_CHARS = 6000
+MAX_BYTES = 20 << 20
+TIMEOUT_SECONDS = 20.0
+
+
+def visit_tool(settings: Settings) -> Tool:
+    """The `visit` tool."""
+    # Scoped, so that a run without `allow_private` never reads what a run with it has cached.
+    cache = ResultCache(settings, "visit", "private" if settings.allow_private else "")
+    index = None
+    if settings.index:
+        from mmagent.tools.index import open_index
+
+        index = open_index(settings.index)
+
+    def open_page(url: str, stop: Stop) -> Item:
+        if index is not None and (entry := index.read(url)):
+            return Item(entry.title, entry.url, entry.text)
+        if index is not None and url.startswith("local://"):
+            raise ToolError(f"The index has no {url[:200]!r}. Use a link from the search results.")
+        address = str(parse_url(url))
+        return cache.get(address, lambda: _download(address, settings, stop), stop).items[0]
+
+    def visit(url: str, context: ToolContext) -> ToolResult:
+        """Read a web page or PDF. Returns the parts of its text that bear on the question."""
+        page = open_page(url.strip(), context.stop)
+        text = relevant_parts(page.text, context.question, MAX_CHARS)
+        return ToolResult(text or "The page has no readable text.", hits=(Hit(page.title, page.url),))
+
+    return FunctionTool(visit, side_effects=False, max_calls=settings.max_searches)
+
+
+def _download(url: str, settings: Settings, stop: Stop) -> Results:
+    fetched = paced(
+        lambda: fetch(
+            url, allow_private=settings.allow_private, max_bytes=MAX_BYTES, timeout=TIMEOUT_SECONDS
+        ),
+        parse_url(url).netloc.decode(),
+        settings.search_rate,
+        stop,
+    )
+    page = extract(fetched.body, fetched.content_type, fetched.url)
+    return Results((Item(page.title, fetched.url, page.text),), doubtful=not page.text)
