@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 Aliases: TypeAlias = Mapping[str, Sequence[str]]
 
 _MOST_NAMES_SHOWN = 12
+_MOST_SUGGESTED = 4
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Columns:
         found = self.recognised(names)
         for name in self.required:
             if name not in found:
-                accepted = ", ".join(dict.fromkeys(chain(*self._names[name])))
+                accepted = ", ".join(list(dict.fromkeys(chain(*self._names[name])))[:_MOST_SUGGESTED])
                 return f"no {name} column among {listed(names)}; name it one of: {accepted}"
         return None
 

@@ -30,19 +30,20 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
 
 def read_json(file: TextIO, path: Path, columns: Columns) -> Iterator[Row | BrokenRow]:
     """The content decides between JSON and JSONL, since people mix up the suffixes."""
-    first_line = file.read(_CHUNK_CHARS).lstrip().partition("\n")[0].strip()
-    named_lines = path.suffix.lower() in (".jsonl", ".ndjson")
-    if named_lines and first_line != "{" and not first_line.startswith("["):
-        return _read_lines(file, path, columns)
     stream = _Stream(file, path)
     if stream.peek() == "[":
         return _read_values(stream, stream.elements(), columns, last=True)
 
     first = stream.line
-    keys, arrays = _survey_object(stream)
+    try:
+        keys, arrays = _survey_object(stream)
+    except InputError:
+        if path.suffix.lower() not in (".jsonl", ".ndjson"):
+            raise
+        return _read_lines(file, path, columns)  # only its first row may be broken
     on_one_line, alone = stream.line == first, not stream.peek()
-    arrays = [key for key in arrays if not columns.recognised([key])]
-    if not (alone and arrays) or (columns.required and not columns.missing(keys)):
+    is_a_row = not columns.missing(keys) if columns.required else columns.recognised(arrays)
+    if is_a_row or not (alone and arrays):
         if on_one_line:
             return _read_lines(file, path, columns)
         stream = _Stream(file, path)

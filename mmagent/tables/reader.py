@@ -22,6 +22,7 @@ _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": f"this is an Excel workbook; {_SAVE_AS_CSV}",
     b"\x1f\x8b": "this file is compressed; unpack it with gunzip first",
     b"{\\rtf": "this is rich text; save it as plain text",
+    b"```": "remove the ``` lines that were copied with the table",
     b"version https://git-lfs": "this is a Git LFS pointer, not the data; run `git lfs pull` in its folder",
 }
 

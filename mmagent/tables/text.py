@@ -12,8 +12,8 @@ from mmagent.files import sniff_encoding
 MAX_ROW_CHARS = 256 << 20
 TOO_LONG = f"longer than the limit of {MAX_ROW_CHARS >> 20} MiB a row"
 
-# Western text never has this many accents in a row; Chinese or Cyrillic in a legacy encoding does.
-_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{6}")
+# Western text hardly ever has this many accents in a row; Chinese or Cyrillic in a legacy encoding does.
+_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")
 
 
 def _fall_back_to_windows(error: UnicodeError) -> tuple[str, int]:
@@ -31,7 +31,7 @@ def open_text(path: Path, start: bytes) -> TextIO:
     encoding = sniff_encoding(start)
     if encoding in ("utf-16", "utf-32") or encoding.endswith(("-le", "-be")):
         return path.open(encoding=encoding)
-    if b"\0" in start[:512]:
+    if start[:512].count(0) > 1:
         raise InputError(f"{path}: not a CSV, TSV, JSONL, JSON, parquet or Arrow file")
     return path.open(encoding="utf-8-sig", errors="mmagent-windows")
 

@@ -4,12 +4,14 @@ import ast
 import datetime
 import json
 import re
+import unicodedata
+from contextlib import suppress
 from decimal import Decimal
 
 from mmagent.errors import InputError
 
-_FLAGS = dict.fromkeys(["1", "true", "t", "yes", "y", "x"], True)
-_FLAGS |= dict.fromkeys(["0", "false", "f", "no", "n", ""], False)
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "x"], True)
+_FLAGS |= dict.fromkeys(["false", "f", "no", "n", ""], False)
 _QUOTED = re.compile(r"""\s*+('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")\s*+,?""")
 
 
@@ -19,7 +21,8 @@ def as_text(cell: object, column: str) -> str:
             return ""
         case str():
             # JSON can hold half of a surrogate pair, which no file or request can.
-            return cell.strip().encode(errors="replace").decode()
+            text = cell.encode(errors="replace").decode()
+            return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "").strip()
         case float() | Decimal():
             number = Decimal(str(cell))
             return "" if number.is_nan() else format(number.normalize(), "f")
@@ -27,16 +30,17 @@ def as_text(cell: object, column: str) -> str:
             return cell.isoformat(" ").removesuffix(" 00:00:00")
         case int() | datetime.date() | datetime.time():
             return str(cell)
-    found = {dict: "an object", list: "a list"}.get(type(cell), type(cell).__name__)
+    found = "an object" if isinstance(cell, dict) else f"a {type(cell).__name__} value"
     raise InputError(f"the {column} must be text or a number, not {found}")
 
 
 def as_flag(cell: object, column: str) -> bool:
     text = as_text(cell, column)
-    flag = _FLAGS.get(re.sub(r"(?<=^[01])[.,]0+$", "", text.lower()))
-    if flag is None:
-        raise InputError(f"{column} must be 1 or 0, not {quoted(text)}")
-    return flag
+    with suppress(KeyError):
+        return _FLAGS[text.lower()]
+    with suppress(KeyError, ValueError):
+        return {0.0: False, 1.0: True}[float(text.replace(",", "."))]
+    raise InputError(f"{column} must be 1 or 0, not {quoted(text)}")
 
 
 def as_list(cell: object) -> list[object]:

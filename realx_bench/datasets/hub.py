@@ -43,7 +43,7 @@ def download(repo: str, split: str | None, revision: str | None) -> Snapshot:
         raise UnavailableError(
             f"{repo}: could not be downloaded from the hub, and is not in its cache ({cause}). "
             f"On a machine that is online, run `hf download {repo} --repo-type dataset --local-dir FOLDER`, "
-            "then copy FOLDER here and pass its path"
+            f"then copy FOLDER here and pass its path{f', with the split {split}' if split else ''}"
         ) from None
     return Snapshot(root, commit, split, [root / table for table in tables])
 

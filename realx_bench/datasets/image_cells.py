@@ -122,7 +122,7 @@ class ImageFinder:
         found = Path(path.anchor)
         for part in path.parts[1:]:
             if not (found / part).exists():
-                (part,) = self._listing(found).get(_fold(part), ())  # raises unless exactly one matches
+                (part,) = self._listing(found).get(_fold(part), [])  # raises unless exactly one matches
             found /= part
         return found
 

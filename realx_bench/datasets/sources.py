@@ -104,8 +104,11 @@ def _open_local(path: Path, split: str | None) -> Dataset:
         tables = [path]
     _require_rows(tables)
     # A file can be edited, so it never passes for RealX-Bench, whose scores stand beside the paper's.
-    benchmark = _benchmark_named(tables[0].stem) if len(tables) == 1 else None
-    kind = benchmark.kind if benchmark and benchmark.kind != "realx" else "custom"
+    stem = tables[0].stem
+    benchmark = _benchmark_named(stem) or next(
+        (one for one in _BENCHMARKS.values() if one.split == stem), None
+    )
+    kind = benchmark.kind if benchmark and benchmark.kind != "realx" and len(tables) == 1 else "custom"
     return Dataset(_with_split(path.name, split), kind, root, tables)
 
 

@@ -46,9 +46,19 @@ _COLUMNS = {
 }
 _FALLBACKS = {
     "question": ("prompt", "problem", "instruction", "input", "text"),
-    "answer": ("reference_answer", "final_answer", "reference", "expected", "gold", "gt", "target", "label"),
+    "answer": (
+        "reference_answer",
+        "final_answer",
+        "reference",
+        "expected",
+        "gold",
+        "gt",
+        "target",
+        "label",
+        "solution",
+        "reward_model",
+    ),
 }
-_FALLBACKS["answer"] += ("solution", "reward_model")
 _IMAGE_MARKER = re.compile(r"<image>\s*")
 
 
