@@ -7,6 +7,7 @@ import faulthandler
 import io
 import json
 import logging
+import re
 import signal
 import sys
 from contextlib import suppress
@@ -14,14 +15,21 @@ from contextlib import suppress
 MAX_MEMORY_BYTES = 4 << 30
 MAX_TEXT_CHARS = 5_000_000
 
+# Browsers read on past these; lxml stops, or refuses the text.
+_TRIPS_LXML = re.compile(
+    r"</(?:body|html)\s*>|<html\b[^<>]*/>|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", re.I
+)
+
 
 def read_html(content: bytes) -> dict[str, str]:
+    import lxml.etree
+    import lxml.html
     import trafilatura
 
-    markup = content.decode()
-    tree = trafilatura.load_html(markup)
-    if tree is None:  # a fragment
-        tree = trafilatura.load_html(f"<html><body>{markup}</body></html>")
+    # Unclosed tags on old pages nest past the usual limit of 256, which would silently drop the rest.
+    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
+    markup = _TRIPS_LXML.sub("", content.decode()).strip()
+    tree = lxml.etree.fromstring(markup.encode(), parser) if markup else None
     if tree is None:
         return {"title": "", "text": ""}
     title = tree.findtext(".//title") or tree.xpath("string(.//h1)")

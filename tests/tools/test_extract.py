@@ -58,6 +58,18 @@ def test_text_is_decoded_however_it_was_saved(text, encoding, content_type):
     assert extract(f"{text}\r\nend".encode(encoding), content_type).text == f"{text}\nend"
 
 
+def test_hundreds_of_unclosed_tags_lose_no_text():
+    markup = "<html><body>" + "".join(f"<div><font>Entry number {n}. " for n in range(200))
+    assert "Entry number 199." in extract(markup.encode(), "text/html").text
+
+
+@pytest.mark.parametrize(
+    "markup", ["<html><body></body></html><p>Vase</p>", "<html/><body><p>Vase</p>", "<p>Va\x01s\ufffee</p>"]
+)
+def test_markup_that_browsers_forgive_is_read(markup):
+    assert extract(markup.encode(), "text/html").text == "Vase"
+
+
 def test_one_stray_byte_does_not_garble_a_page():
     assert extract("青花瓷瓶".encode() + b"\xff.", "text/plain; charset=utf-8").text == "青花瓷瓶\ufffd."
 
