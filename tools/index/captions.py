@@ -9,20 +9,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from mmagent.errors import InputError
-from mmagent.tables import read_rows
+from mmagent.tables import BrokenRow, Row, scan_rows
 from mmagent.tools.index.sources import storable
 
-_COLUMNS = {
-    "file": (
-        *("file", "file_name", "filename", "file_path", "filepath", "path"),
-        *("image", "image_path", "image_file", "image_name", "img", "photo", "document"),
-    ),
-    "title": ("title", "name", "headline", "label"),
-    "caption": ("caption", "captions"),
-    "description": ("description", "summary", "alt", "alt_text"),
-    "text": ("text", "content"),
-    "url": ("url", "link", "page_url", "source_url", "href"),
-}
+_FILE = ("file_name", "file_path", "path", "image", "image_path", "image_file", "image_name", "img", "photo")
+_TITLE = ("title", "name", "headline", "label")
+_TEXT = ("caption", "captions", "description", "text", "summary", "alt", "alt_text", "content")
+_URL = ("url", "link", "page_url", "source_url", "href")
+_COLUMNS = {"file": _FILE} | dict.fromkeys(_TITLE + _TEXT + _URL, ())
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
 
@@ -31,6 +25,12 @@ class Caption:
     title: str = ""
     url: str = ""
     lines: list[str] = field(default_factory=list)
+
+    def add(self, row: Row) -> None:
+        """The first title and link stand, and every text is kept."""
+        self.title = self.title or next(iter(_cells(row, _TITLE)), "")
+        self.url = self.url or next(iter(_cells(row, _URL)), "")
+        self.lines = list(dict.fromkeys([*self.lines, *_cells(row, _TEXT)]))
 
 
 def is_captions_file(path: Path) -> bool:
@@ -54,23 +54,22 @@ class Captions:
 
     def read(self, table: Path) -> None:
         beside = table.parent.resolve()
-        base = beside.relative_to(self._folder).as_posix() if beside.is_relative_to(self._folder) else ""
-        rows = list(read_rows(table, columns=_COLUMNS, required=("file",)))
-        described = False
-        for row in rows:
-            cells = {column: _text(row.values.get(column)) for column in _COLUMNS}
-            lines = [cells[column] for column in ("caption", "description", "text") if cells[column]]
-            described = described or bool(lines or cells["title"] or cells["url"])
-            matches = self._find(cells["file"], base)
-            if len(matches) != 1:
-                problem = f"could be {matches[0]} or {matches[1]}" if matches else "is not in the folder"
-                self.unused.append(f"{row.where}: {cells['file'][:200]!r} {problem}")
-                continue
-            caption = self.by_name[matches[0]]
-            caption.title, caption.url = caption.title or cells["title"], caption.url or cells["url"]
-            caption.lines += [line for line in dict.fromkeys(lines) if line not in caption.lines]
-        if rows and not described:
+        below = beside.relative_to(self._folder).parts if beside.is_relative_to(self._folder) else ()
+        base = "".join(f"{part}/" for part in below) if is_captions_file(table) else ""
+        scanned = list(scan_rows(table, columns=_COLUMNS, required=("file",)))
+        rows = [row for row in scanned if isinstance(row, Row)]
+        if not rows and scanned and isinstance(scanned[0], BrokenRow):
+            raise InputError(scanned[0].message)
+        if rows and not any(_cells(row, _TITLE + _TEXT + _URL) for row in rows):
             raise InputError(f"{table}: no row has a title, caption, description, text or url")
+        for row in scanned:
+            if isinstance(row, BrokenRow):
+                self.unused.append(row.message)
+            elif len(matches := self._find(written := _text(row.values["file"]), base)) == 1:
+                self.by_name[matches[0]].add(row)
+            else:
+                problem = f"could be {matches[0]} or {matches[1]}" if matches else "is not in the folder"
+                self.unused.append(f"{row.where}: {written[:200]!r} {problem}")
 
     def _find(self, written: str, base: str) -> list[str]:
         """The files that `written` could mean, trying the most literal readings first."""
@@ -83,7 +82,9 @@ class Captions:
                     return matches
         # A path with too few folders or no suffix, or with too many, as from another machine.
         endings = _endings(posixpath.normpath(path))
-        return self._by_ending.get(endings[0]) or next(filter(None, map(self._by_path.get, endings)), [])
+        nearby = [name for name in self._by_ending.get(endings[0], []) if name.startswith(base)]
+        shortened = (self._by_path.get(_folded(base) + ending) for ending in endings)
+        return nearby or next(filter(None, shortened), [])
 
 
 def _folded(path: str) -> str:
@@ -93,6 +94,10 @@ def _folded(path: str) -> str:
 def _endings(path: str) -> list[str]:
     parts = _folded(path).split("/")[-32:]
     return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _cells(row: Row, columns: tuple[str, ...]) -> list[str]:
+    return [text for column in columns if (text := _text(row.values.get(column)))]
 
 
 def _text(value: object) -> str:

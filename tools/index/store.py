@@ -65,10 +65,14 @@ def writing(folder: Path) -> Iterator[sqlite3.Connection]:
             path.name not in (_LOCK, ".DS_Store", ".gitkeep") for path in folder.iterdir()
         ):
             raise InputError(f"{folder}: not empty and not an index; choose a new or empty folder")
+        if (folder / DATABASE).is_file() and not is_index(folder):
+            with reading(folder):  # it may be another program's database
+                pass
         with _locked(folder), closing(_connect(folder / DATABASE, "rwc")) as database:
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 database.executescript(_SCHEMA)
             _check_format(database, folder)
+            database.execute("PRAGMA secure_delete = ON")  # a removed file's text must not travel with a copy
             yield database
 
 

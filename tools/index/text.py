@@ -65,7 +65,7 @@ class TextSearch:
         except ValueError:
             # Even to read, tantivy writes a lock file, which a read-only folder refuses.
             self._copy = tempfile.TemporaryDirectory(prefix="mmagent-index-", ignore_cleanup_errors=True)
-            for file in folder.iterdir():
+            for file in folder.glob("[!.]*"):
                 shutil.copyfile(file, Path(self._copy.name, file.name))
             index = tantivy.Index.open(self._copy.name)
         index.config_reader("manual")
