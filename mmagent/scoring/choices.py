@@ -31,7 +31,7 @@ def compare_choice(
     letter, rest = _split_letter(prediction, options, question)
     if letter is None:
         picked = _by_text(prediction, options, question)
-        if picked and picked <= right:
+        if picked and {options[each] for each in picked} <= {options[each] for each in right}:
             return Ruling(True, "It gives the right option's text.")
         if picked:
             return HEDGE if picked & right else Ruling(False, f"It gives the text of option {min(picked)}.")

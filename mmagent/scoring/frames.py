@@ -23,24 +23,28 @@ def _words(text: str) -> frozenset[str]:
 
 ARTICLES = _words("a an")
 NEGATIONS = _words(
-    "no not never neither nor none isnt arent wasnt werent doesnt dont didnt cannot cant without except 不 没 非"
+    "no not never neither nor none isnt arent wasnt werent doesnt dont didnt cannot cant without except "
+    "不 没 非"
 )
 ALTERNATIVES = _words("or either versus vs 或")
 _COPULAS = _words("is are was were its theres thats = 是 为")
 _VERBS = _COPULAS | _words("be has have had says reads shows see equals contains costs 有")
 _PREPOSITIONS = _words("in on at of by to from for as with")
-_LINKS = _VERBS | _PREPOSITIONS | _words("called named option choice letter number exactly answer")
+_LINKS = (
+    _VERBS | _PREPOSITIONS | _words("called named numbered option choice letter number word exactly answer")
+)
 _FRAMING = (
     ARTICLES
     | _LINKS
     | _words(
         "it there this that these they he she i my we can do does did so thus therefore hence final correct "
         "result value total image picture photo shown visible written printed displayed located based "
-        "according given 答 案 最 终 的 个 共"
+        "according given think believe text name sum 答 案 最 终 的 个 共"
     )
 )
 _QUESTION_WORDS = _words("what which who whom whose where when how")
 _AUXILIARIES = _words("is are was were do does did has have can")
+_COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey")
 _BOUNDS = _words("than least most up over under above below before after about around near next")
 
 
@@ -106,6 +110,8 @@ def is_frame(before: Tokens, answer: Tokens, after: Tokens, question: Question) 
     if not question.mentions(answer):
         return is_echo(before + after, question.words, question)
     # The answer is itself in the question, or a framing word, so its rivals may be too.
+    if len(answer) == 1 and answer[0].value and not any(token.value for token in lead + tail):
+        return is_echo(before + after, _subject_words(question), question)
     if tail:
         topic = [
             word
@@ -128,7 +134,7 @@ def is_echo(frame: Tokens, allowed: Iterable[str], question: Question) -> bool:
         if token.kind == "break" or token.text in _FRAMING:
             continue
         spare[_stem(token.text)] -= 1
-        if spare[_stem(token.text)] < 0 or (token.value and not _is_in_context(frame, index, question)):
+        if spare[_stem(token.text)] < 0 or _is_out_of_context(frame, index, question):
             return False
     return True
 
@@ -187,13 +193,16 @@ def _subject_words(question: Question) -> Iterator[str]:
             yield from clause[: max(cut, 0)]
 
 
-def _is_in_context(frame: Tokens, index: int, question: Question) -> bool:
-    """A number is an echo only beside the word that it has beside it in the question."""
+def _is_out_of_context(frame: Tokens, index: int, question: Question) -> bool:
+    """A number or colour could be a second answer, unless it keeps the neighbour it has in the question."""
+    token = frame[index]
+    if not token.value and (token.text not in _COLOURS or token.text == question.words[-1]):
+        return False
     pairs = set(zip(question.words, question.words[1:], strict=False))
-    text = frame[index].text
     before = frame[index - 1].text if index else ""
     after = frame[index + 1].text if index + 1 < len(frame) else ""
-    return (before not in _VERBS and (before, text) in pairs) or (text, after) in pairs
+    keeps_before = token.value and before not in _VERBS and (before, token.text) in pairs
+    return not keeps_before and (token.text, after) not in pairs
 
 
 def _link(before: Tokens) -> str:

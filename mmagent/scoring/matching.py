@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 
 from mmagent.scoring.frames import ALTERNATIVES, ARTICLES, NEGATIONS, Question, is_echo, is_frame
 from mmagent.scoring.moments import Moment
 from mmagent.scoring.quantities import SCALES, Quantity
 from mmagent.scoring.ruling import DIFFERENT_NUMBER, HEDGE, UNDECIDED, Ruling
 from mmagent.scoring.tokens import Token, Tokens, content, tokenize
+from mmagent.scoring.units import Unit
+from mmagent.scoring.yes_no import POLARITY, compare_polarity
 
-_POLARITY = {"yes": True, "yeah": True, "yep": True, "true": True, "no": False, "nope": False, "false": False}
 _AFTER_THE_LETTER_A = {"major", "minor", "flat", "sharp", "positive", "negative"}
 _HYPHEN = re.compile(r"(?<=[^\W\d])-(?=[^\W\d]{2})")
 _DECIMAL_COMMA = re.compile(r"(?<![\d,])(\d{1,30}),(\d\d?)(?![\d,])")
@@ -25,8 +27,8 @@ def compare(reference: str, prediction: str, question: Question) -> Ruling:
         return Ruling(True, "It matches the reference.")
     if not expected:
         return UNDECIDED
-    if len(expected) == 1 and expected[0].text in _POLARITY:
-        return _compare_polarity(_POLARITY[expected[0].text], said, question)
+    if len(expected) == 1 and expected[0].text in POLARITY:
+        return compare_polarity(POLARITY[expected[0].text], said, question)
     if "?" not in prediction or "?" in reference:
         if ruling := _find_stated(expected, said, question):
             return ruling
@@ -43,13 +45,16 @@ def compare(reference: str, prediction: str, question: Question) -> Ruling:
 
 
 def _same_text(reference: str, prediction: str) -> bool:
-    if reference.casefold() != prediction.casefold():
+    """Equal but for letter case, unless that turns one unit into another."""
+    if reference.casefold() not in (prediction.casefold(), prediction.casefold().removesuffix(".")):
         return False
-    ours, theirs = (
-        {unit for token in tokenize(text) if (unit := getattr(token.value, "unit", None))}
-        for text in (reference, prediction)
-    )
+    ours, theirs = _units(reference), _units(prediction)
     return not ours or not theirs or ours == theirs
+
+
+def _units(text: str) -> set[Unit]:
+    quantities = [token.value for token in tokenize(text) if isinstance(token.value, Quantity)]
+    return {quantity.unit for quantity in quantities if quantity.unit}
 
 
 def _find_stated(expected: Tokens, said: Tokens, question: Question) -> Ruling | None:
@@ -108,70 +113,68 @@ def _find_fault(expected: Tokens, said: Tokens, question: Question) -> Ruling:
     """Wrong for certain, or undecided."""
     equal = _equality(expected, question)
     mentions = [span for form in _forms(expected, question) for span in _spans(form, said, equal)]
-    neighbours = [(_nearest(before[::-1]), _nearest(after)) for before, _, after in mentions]
-    if neighbours and all(ALTERNATIVES & {*pair} for pair in neighbours):
-        return HEDGE
-    if (
-        neighbours
-        and all(before in NEGATIONS - {"no"} for before, _ in neighbours)
-        and not NEGATIONS & {*question.words}
-    ):
-        return Ruling(False, "It denies the reference.")
-    values = [token for token in said if token.value]
+    if mentions:
+        neighbours = [(_nearest(before[::-1]), _nearest(after)) for before, _, after in mentions]
+        if all(ALTERNATIVES & {*pair} for pair in neighbours):
+            return HEDGE
+        is_denied = all(before in NEGATIONS - {"no"} for before, _ in neighbours)
+        if is_denied and not NEGATIONS & {*question.words}:
+            return Ruling(False, "It denies the reference.")
+        has_rival = any(token.value and not equal(expected[0], token) for token in said)
+        is_list = len(expected) == 1 and expected[0].value and has_rival and _is_only_values(said, question)
+        return HEDGE if is_list else UNDECIDED
     if len(expected) == 1 and expected[0].value:
-        if mentions:
-            rest = tuple(token for token in content(said) if not token.value and token.text not in "-/|")
-            is_list = is_echo(rest, (), question) and all(token.kind == "word" for token in rest)
-            rivals = [
-                token
-                for token in values
-                if not equal(expected[0], token) and token.text not in question.words
-            ]
-            others = len(values) == len(content(said)) or rivals
-            return (
-                HEDGE
-                if is_list and others and not all(equal(expected[0], token) for token in values)
-                else UNDECIDED
-            )
-        if len(content(said)) > 1:
-            # "No one" and "the second row" may be no answer at all.
-            values = [token for token in values if token.text not in ("one", "一", *question.words)] or (
-                values if is_echo(tuple(token for token in said if not token.value), (), question) else []
-            )
-        return (
-            DIFFERENT_NUMBER
-            if values and all(_differs(expected[0], token, question) for token in values)
-            else UNDECIDED
-        )
-    for before, match, after in _spans(
-        expected, said, lambda a, b: bool(a.value and b.value) or a.text == b.text
-    ):
-        differs = any(_differs(a, b, question) for a, b in zip(expected, content(match), strict=True))
-        same_numbers = sorted(t.text for t in expected) == sorted(t.text for t in content(match))
-        if differs and not same_numbers and is_frame(before, match, after, question):
-            return DIFFERENT_NUMBER
-    letters = [token.text for token in expected + content(said)]
-    if len(letters) == 2 and all(len(text) == 1 and "a" <= text <= "z" for text in letters) and not mentions:
+        return DIFFERENT_NUMBER if _gives_other_values(expected[0], said, question) else UNDECIDED
+    if _changes_a_value(expected, said, question):
+        return DIFFERENT_NUMBER
+    texts = [token.text for token in expected + content(said)]
+    if len(texts) == 2 and all(len(text) == 1 and "a" <= text <= "z" for text in texts):
         return Ruling(False, "It gives another letter.")
     return UNDECIDED
 
 
+def _is_only_values(said: Tokens, question: Question) -> bool:
+    """True of "41, 42" and "It is 41/42", but not of working such as "6*7 = 42"."""
+    rest = tuple(token for token in content(said) if not token.value and token.text not in ("-", "/", "|"))
+    return all(token.kind == "word" for token in rest) and is_echo(rest, (), question)
+
+
+def _gives_other_values(expected: Token, said: Tokens, question: Question) -> bool:
+    values = [token for token in said if token.value]
+    if not _is_only_values(said, question):
+        # In a sentence, "no one" or the question's own number may be no answer at all.
+        values = [token for token in values if token.text not in ("one", "一", *question.words)]
+    return bool(values) and all(_differs(expected, token, question) for token in values)
+
+
+def _changes_a_value(expected: Tokens, said: Tokens, question: Question) -> bool:
+    """True of Apollo 13 for Apollo 11. The same values in another order may still be right."""
+    texts = sorted(token.text for token in expected)
+    return any(
+        any(_differs(a, b, question) for a, b in zip(expected, content(match), strict=True))
+        and sorted(token.text for token in content(match)) != texts
+        and is_frame(before, match, after, question)
+        for before, match, after in _spans(expected, said, _alike)
+    )
+
+
+def _alike(ours: Token, theirs: Token) -> bool:
+    return bool(ours.value and theirs.value) or ours.text == theirs.text
+
+
 def _differs(ours: Token, theirs: Token, question: Question) -> bool:
+    """Whether no reading makes the two values the same."""
     match ours.value, theirs.value:
         case Quantity() as a, Quantity() as b:
-            if a.accepts(b, question.units):
+            if a.accepts(b, question.units if a.unit != b.unit else frozenset()):
                 return False
             if a.value == b.value:
                 return bool(a.unit and b.unit)
-            # "In millions", or a bare reference whose unit only the question gives.
-            scales = [size for name, size in SCALES.items() if name in question.text.lower()]
+            # The question may give the reference its scale or its unit: "in millions", "in metres".
+            factors = [Fraction(size) for name, size in SCALES.items() if name in question.text.lower()]
             if b.unit and not a.unit:
-                return not any(
-                    a.value * unit.size == b.value * b.unit.size
-                    for unit in question.units
-                    if unit.dimension == b.unit.dimension
-                ) and not any(a.value * scale == b.value for scale in scales)
-            return not any(a.value * scale == b.value or b.value * scale == a.value for scale in scales)
+                factors += [u.size / b.unit.size for u in question.units if u.dimension == b.unit.dimension]
+            return not any(a.value * factor == b.value or b.value * factor == a.value for factor in factors)
         case Moment() as c, Moment() as d:
             return c.contradicts(d)
     return False
@@ -179,34 +182,3 @@ def _differs(ours: Token, theirs: Token, question: Question) -> bool:
 
 def _nearest(tokens: Tokens) -> str:
     return next((token.text for token in tokens if token.kind != "break" and token.text not in ARTICLES), "")
-
-
-def _compare_polarity(expected: bool, said: Tokens, question: Question) -> Ruling:
-    # In "no dogs" and "no idea", the word is not an answer.
-    places = [
-        index
-        for index, token in enumerate(said)
-        if token.text in _POLARITY
-        and (
-            token.text != "no"
-            or all(
-                t.kind != "word" or t.text in ("and", "or", *_POLARITY) for t in said[index + 1 : index + 2]
-            )
-        )
-    ]
-    stated = {_POLARITY[said[index].text] for index in places}
-    if len(stated) > 1:
-        return HEDGE
-    if not stated or any(token.text == "?" for token in said):
-        return UNDECIDED
-    before, after = said[: places[0]], said[places[0] + 1 :]
-    if not is_frame(before, said[places[0] : places[0] + 1], (), question):
-        return UNDECIDED
-    if stated != {expected}:
-        return Ruling(False, "It gives the opposite answer.")
-    rest = tuple(token for token in after if token.text not in NEGATIONS)
-    denials = len(after) - len(rest)
-    agrees = denials == (0 if expected or not content(after) else 1)
-    if agrees and is_echo(rest, question.words, question):
-        return Ruling(True, "It gives the same yes or no as the reference.")
-    return UNDECIDED

@@ -51,6 +51,7 @@ _BARE = re.compile(r"[\da-zA-Z +\-*/^=<>()\[\]{},.|!_&]*")
 _PROSE = re.compile(r"[a-zA-Z]{4}|__|\.(?!\d)|\b(?:or|and|not|no|is|to|if|of)\b|\d +\d", re.IGNORECASE)
 _MARKER = re.compile(r"[\\^=<>]|[\w)] ?[+*] ?[\w(]|\d!|[\w)]\(|^[(\[{].*,.*[)\]}]$")
 _ALGEBRA = re.compile(r"(?<![a-zA-Z])[a-z] ?[-/] ?[\d(]|[\d)] ?[-/] ?\d*[a-z]\b|\b[a-z] ?- ?[a-z]\b")
+_TERM = re.compile(r"-?\d+[a-z]")
 _POWER_OR_ROOT = re.compile(r"-?(?:\d+\^\{-?\d+\}|\\sqrt(?:\[\d\])?\{\d+\})")
 _TOWER = re.compile(r"\d\}?\^\{?\d+\}?\^|\^\{\d{6}")
 _INTRODUCTION = re.compile(r"\b(?:is|are|equals)\b:?|:", re.IGNORECASE)
@@ -64,7 +65,8 @@ def compare_maths(reference: str, prediction: str, question: Question) -> Ruling
         return None
     values = content(tokenize(reference))
     is_number = len(values) == 1 and isinstance(values[0].value, Quantity) and reference[-1] != "!"
-    if not is_number and not (_MARKER.search(expected) or _ALGEBRA.search(expected)):
+    is_term = _TERM.fullmatch(expected) and _MARKER.search(prediction)  # 2x, but only against x+x
+    if not (is_number or is_term or _MARKER.search(expected) or _ALGEBRA.search(expected)):
         return None
     if is_number and not re.search(r"\^|\*\*|sqrt|√", prediction):
         return None

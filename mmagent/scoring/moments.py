@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from mmagent.scoring.quantities import read_quantity
+from mmagent.scoring.quantities import QUANTITY_OPENERS, read_quantity
 
 _MONTH_NAMES = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTHS = {name[:length]: n for n, name in enumerate(_MONTH_NAMES, 1) for length in (3, 9)} | {"sept": 9}
 _MONTH = rf"(?P<month>{'|'.join(sorted(_MONTHS, key=len, reverse=True))})\b\.?"
-_DAY = r"(?P<day>\d\d?(?:st|nd|rd|th)?|(?:twenty[ -]|thirty[ -])?(?:first|second|third|[a-z]{3,9}th))\b(?![:.]\d)"
+_DAY_IN_WORDS = r"(?:twenty[ -]|thirty[ -])?(?:first|second|third|[a-z]{3,9}th)"
+_DAY = rf"(?P<day>\d\d?(?:st|nd|rd|th)?|{_DAY_IN_WORDS})\b(?![:.]\d)"
 _YEAR = r"(?P<year>\d{4})\b"
 _FLAGS = re.IGNORECASE | re.ASCII
 _DATES = [
@@ -30,6 +31,9 @@ _TIME = re.compile(
     _FLAGS,
 )
 _NAMED_TIME = re.compile(r"(?:12(?::00)? )?(?:(noon|midday)|midnight)\b", _FLAGS)
+
+MOMENT_OPENERS = {*_MONTHS, *QUANTITY_OPENERS, "noon", "midday", "midnight"}
+"""The only words that a date or time can begin with."""
 
 Fields = tuple[int | None, int | None, int | None]
 

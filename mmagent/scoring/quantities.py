@@ -4,7 +4,15 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from mmagent.scoring.units import PERCENT, Unit, is_currency, may_stand_for, read_currency_sign, read_unit
+from mmagent.scoring.units import (
+    CURRENCY_CODES,
+    PERCENT,
+    Unit,
+    is_currency,
+    may_stand_for,
+    read_currency_sign,
+    read_unit,
+)
 
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
 _SMALL_ORDINAL = "zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
@@ -25,6 +33,20 @@ SCALES = {
 _MONEY_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
 _HAN_DIGITS = {digit: n for n, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
 _HAN_SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}
+
+QUANTITY_OPENERS = {
+    *_CARDINALS,
+    *_ORDINALS,
+    *_HAN_DIGITS,
+    *CURRENCY_CODES,
+    "十",
+    "a",
+    "half",
+    "minus",
+    "negative",
+    "us",
+}
+"""The only words that a quantity can begin with."""
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _SIGN = re.compile(r"[-+]|(minus|negative) ", _FLAGS)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from mmagent.scoring.moments import Moment, read_moment
-from mmagent.scoring.quantities import Quantity, read_quantity
+from mmagent.scoring.moments import MOMENT_OPENERS, Moment, read_moment
+from mmagent.scoring.quantities import QUANTITY_OPENERS, Quantity, read_quantity
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # each character of these scripts is a word
 _LETTER = rf"[^\W\d_{_UNSPACED}]"
@@ -16,6 +16,8 @@ _WORD = re.compile(
     rf"{_LETTER}(?:\.{_LETTER}\b|\. {_LETTER}(?=\.))+|{_LETTER}+(?:'{_LETTER}+)*|[{_UNSPACED}]"
 )
 _CODE = re.compile(r"\d{101,}|\d{1,100}(?:\.\d{1,100}){2,}(?![\d,])|\d{1,3}0'?s\b")  # versions and decades
+_OPENERS = MOMENT_OPENERS | QUANTITY_OPENERS
+_INSIDE_WORDS = str.maketrans("", "", ".' ")
 _BREAKS = ",.;:!?\n()[]{}\"'"
 
 
@@ -85,14 +87,14 @@ def _read(text: str, start: int, glued: bool) -> tuple[Token, int]:
         character == "." and not glued and text[start + 1 : start + 2].isdigit()
     ):
         return Token("break", character), start + 1
-    if found := _CODE.match(text, start):
-        reading = read_moment(text, start)
-        if reading is None:
-            return Token("word", found[0].replace("'", "")), found.end()
-    if value := read_moment(text, start) or read_quantity(text, start):
+    if (code := _CODE.match(text, start)) and not read_moment(text, start):
+        return Token("word", code[0].replace("'", "")), code.end()
+    word = _WORD.match(text, start)
+    may_be_value = not word or word[0].lower() in _OPENERS
+    if may_be_value and (value := read_moment(text, start) or read_quantity(text, start)):
         return Token("value", text[start : value[1]].casefold(), value[0]), value[1]
-    if found := _WORD.match(text, start):
-        return Token("word", re.sub("[.' ]", "", found[0]).casefold()), found.end()
+    if word:
+        return Token("word", word[0].translate(_INSIDE_WORDS).casefold()), word.end()
     if character == "&":
         return Token("word", "and"), start + 1
     is_mark = unicodedata.category(character).startswith("M")

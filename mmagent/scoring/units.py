@@ -95,7 +95,8 @@ _NAME = (
 _AFTER_NUMBER = re.compile(rf"[ -]?{_NAME}", re.IGNORECASE)
 _ANYWHERE = re.compile(rf"(?<![a-z']){_NAME}", re.IGNORECASE)
 _INCHES = re.compile(r" ?in(?=\.?$)")
-_CURRENCY_SIGN = re.compile(r"(us\$|[$€£¥₹]|usd|eur|gbp|jpy|cny|rmb|inr) ?", re.IGNORECASE)
+CURRENCY_CODES = ("usd", "eur", "gbp", "jpy", "cny", "rmb", "inr")
+_CURRENCY_SIGN = re.compile(rf"(us\$|[$€£¥₹]|{'|'.join(CURRENCY_CODES)}) ?", re.IGNORECASE)
 
 
 def read_unit(text: str, start: int) -> tuple[Unit | None, int]:

@@ -11,7 +11,8 @@ from tests.scoring.helpers import RIGHT, WRONG, outcome
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
 PIECES = [
-    *"0 1 12 007 000 1e999 2024 one twenty hundred million half third point and minus a the or not yes no".split(),  # noqa: SIM905
+    *"0 1 12 007 000 1e999 2024 one twenty hundred million half third point and minus".split(),  # noqa: SIM905
+    *("a", "the", "or", "not", "yes", "no"),
     *(
         "May",
         "pm",

@@ -91,6 +91,7 @@ def test_multiple_choice(reference, prediction, expected):
         ({"A": "cat", "B": "dog"}, "A", "A cat", RIGHT),
         ({"A": "cat", "B": "dog"}, "A", "A horse is standing there.", UNDECIDED),
         ({"A": "cat", "B": "dog"}, "A", "It is a horse", UNDECIDED),
+        ({"A": "red", "B": "red", "C": "blue"}, "A", "red", RIGHT),
         ({"A": "B", "B": "A"}, "A", "B", WRONG),
         ({"A": "B", "B": "A"}, "A", "A. B", RIGHT),
         ({"A": "5 m", "B": "5 km"}, "A", "5", WRONG),
