@@ -234,11 +234,12 @@ class Worker:
         raise WorkerLost
 
     def _send(self, target: socket.socket, parts: Iterable[bytes]) -> None:
-        for part in map(memoryview, parts):
-            while part:
+        for part in parts:
+            unsent = memoryview(part)
+            while unsent:
                 self._wait(target, select.POLLOUT)
                 try:
-                    part = part[target.send(part) :]
+                    unsent = unsent[target.send(unsent) :]
                 except ConnectionError:
                     raise WorkerLost from None
 

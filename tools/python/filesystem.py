@@ -28,7 +28,7 @@ def readable_paths() -> list[Path]:
     Neither `sys.prefix` nor all of `sys.path`: a virtual environment may be the project folder itself or keep
     keys in its `activate` script, and an editable install puts the project on the path.
     """
-    python = [
+    python: list[str | Path] = [
         sys.executable,
         Path(sys.prefix, "pyvenv.cfg"),
         sysconfig.get_path("stdlib"),

@@ -93,7 +93,7 @@ def _confine(config: Config, folder: Path, handover: socket.socket) -> None:
 
 
 def _text_stream(descriptor: int) -> io.TextIOWrapper:
-    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # type: ignore[return-value]
+    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
 
 
 def _serve(channel: socket.socket) -> None:
