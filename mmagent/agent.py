@@ -19,7 +19,7 @@ from mmagent.files import clean
 from mmagent.images import Gallery, Picture, load_image
 from mmagent.policy import Policy
 from mmagent.protocol.profile import Profile, load_profile
-from mmagent.protocol.prompts import Prompts, check_templates
+from mmagent.protocol.prompts import Prompts
 from mmagent.settings import Settings
 from mmagent.stop import Stop
 from mmagent.tools.base import Tool, ToolContext, Warmable
@@ -64,7 +64,7 @@ class Agent:
         config: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Self:
-        """`tools` takes built-in names and typed functions; `options` are the command line's, in snake case."""
+        """`tools` takes built-in names and typed functions. `options` are the flags, in snake case."""
         given = [tools] if isinstance(tools, str) else list(tools or ())
         names = None if tools is None else [tool for tool in given if isinstance(tool, str)]
         settings = Settings.resolve(config, model=model, tools=names, **options)
@@ -76,7 +76,6 @@ class Agent:
         tools = _as_tools([*make_tools(settings), *extra_tools])
         choice = choose_model(settings)
         profile = choice.profile(settings)
-        check_templates(profile)
         policy = choice.load()
         for tool in tools:
             if isinstance(tool, Warmable):

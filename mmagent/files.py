@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,6 +41,17 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path, option: str) -> None:
+    """Make `folder`, so that a bad choice shows before the work and not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot write there ({error.strerror}). Choose another {option}."
+        ) from None
 
 
 def write_json(path: Path, value: object) -> None:

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from mmagent.errors import InputError, ServiceError, ToolError
 from mmagent.files import read_bytes
@@ -31,11 +32,22 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF"
 _PORTABLE_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png", "WEBP": ".webp"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 pillow_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:
     # Pillow's own guard would refuse a 200 MP phone photo.
+    # It warns past its limit and raises at twice that; between the two, `load_image` gives the message.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +127,8 @@ def load_image(source: ImageSource | Picture, *, max_pixels: int = MAX_PIXELS) -
                 f"{name}: {image.width}x{image.height} pixels is outside the limit of {max_pixels / 1e6:g} MP"
             )
         suffix = _PORTABLE_SUFFIXES.get(image.format or "")
-        pixels = _normalise(image, borrowed=content is None)
-    except Image.DecompressionBombError:
+        pixels = _normalise(image)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputError(f"{name}: more pixels than the limit of {max_pixels / 1e6:g} MP") from None
     except InputError:
         raise
@@ -174,16 +186,13 @@ def _open(content: bytes, name: str) -> Image.Image:
         raise InputError(f"{name}: the file is empty")
     try:
         return Image.open(io.BytesIO(content), formats=_FORMATS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{name}: not a readable {_FORMAT_NAMES} image") from None
 
 
-def _normalise(image: Image.Image, borrowed: bool) -> Image.Image:
-    if borrowed:
-        image = ImageOps.exif_transpose(image)
-    else:
-        ImageOps.exif_transpose(image, in_place=True)
-    profile = image.info.get("icc_profile")
+def _normalise(image: Image.Image) -> Image.Image:
+    image.load()
+    profile, turn = image.info.get("icc_profile"), _upright_turn(image)
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_eight_bits(image)
     alpha = None
@@ -193,10 +202,18 @@ def _normalise(image: Image.Image, borrowed: bool) -> Image.Image:
     image = _to_srgb(image, profile)
     if alpha is not None and alpha.getextrema() != (255, 255):
         image = Image.composite(image, Image.new("RGB", image.size, _backdrop(image, alpha)), alpha)
-    # A plain Image, since a decoder's object keeps its file and its EXIF block.
-    image = image.copy()
+    # Always a new image: the caller may change theirs, and a decoder's keeps its file and EXIF block.
+    image = image.copy() if turn is None else image.transpose(turn)
     image.info = {}
     return image
+
+
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` rewrites the whole EXIF block, and so fails on a fault anywhere in it."""
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return None
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

@@ -56,7 +56,9 @@ class Settings:
     search: Literal["ddgs", "searxng", "serper", "brave", "local"] | None = _option(
         TOOLS, None, "Text search. Default: local with --index, else ddgs."
     )
-    search_url: str | None = _option(TOOLS, None, "The text search provider's address (SearXNG needs it).")
+    search_url: str | None = _option(
+        TOOLS, None, "The text search provider's address. Alone, it means SearXNG."
+    )
     image_search: Literal["serpapi", "vision", "local"] | None = _option(
         TOOLS, None, "Reverse image search. Default: local with --index, else the one with a key."
     )
@@ -65,7 +67,7 @@ class Settings:
     cache: Path | None = _option(TOOLS, None, "Folder for cached results. Default: ~/.cache/mmagent.")
     replay: bool = _option(TOOLS, False, "Take search results and pages from the cache only; a miss fails.")
     deepeyes_cache: Path | None = _option(TOOLS, None, "DeepEyesV2's image search cache (JSON).")
-    allow_private: bool = _option(TOOLS, False, "Let visit open loopback and private addresses.")
+    allow_private: bool = _option(TOOLS, False, "Let pages and thumbnails come from private addresses.")
     search_rate: float = _option(TOOLS, 5.0, "Requests a second to one provider.", 0.001)
     max_searches: int = _option(TOOLS, 20, "Calls of each search or visit tool in a conversation.", 1)
 
@@ -111,7 +113,7 @@ def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
         elif isinstance(value, str):
             value = value.strip().lower() if "Literal" in str(options[name].type) else value.strip()
         try:
-            value = TypeAdapter(options[name].type).validate_python(value)
+            value = TypeAdapter[Any](options[name].type).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{label}: {error.errors()[0]['msg'].lower()}, not {value!r:.60}") from None
         least, most = options[name].metadata.get("range", (None, None))

@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -37,3 +38,11 @@ def mmagent(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a tiny random model, by architecture."""
+    from tests.tiny_models import build
+
+    return functools.cache(lambda architecture: build(architecture, tmp_path_factory.mktemp(architecture)))

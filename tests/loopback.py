@@ -87,7 +87,7 @@ def serve(handler, tls=None):
                 reply = Reply(repr(error), 500)
             _send(self, reply if isinstance(reply, Reply) else Reply(reply))
 
-        do_GET = do_POST = do_PUT = do_DELETE = do_CONNECT = answer
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_CONNECT = answer
 
         def log_message(self, *_):
             pass

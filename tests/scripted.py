@@ -14,7 +14,7 @@ from mmagent.policy import Reply as ModelReply
 from tests.loopback import Reply, serve
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return f"<think>t</think><tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 

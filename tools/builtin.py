@@ -1,7 +1,6 @@
 """Make the built-in tools by name."""
 
 import logging
-from collections.abc import Iterable
 
 from mmagent.errors import UnavailableError
 from mmagent.settings import TOOL_NAMES, Settings
@@ -38,12 +37,12 @@ def make_tool(name: str, settings: Settings) -> Tool:
     raise KeyError(name)
 
 
-def make_tools(settings: Settings, by_default: Iterable[str] = TOOL_NAMES) -> list[Tool]:
+def make_tools(settings: Settings) -> list[Tool]:
     """A tool that was asked for by name must work. One that is merely on by default is left out, aloud."""
     if settings.tools is not None:
         return [make_tool(name, settings) for name in settings.tools]
     tools = []
-    for name in by_default:
+    for name in TOOL_NAMES:
         try:
             tools.append(make_tool(name, settings))
         except UnavailableError as error:

@@ -7,13 +7,15 @@ from typing import Any
 from mmagent.errors import InputError, require_extra
 from mmagent.policy import Policy
 from mmagent.protocol.profile import Profile, load_profile
+from mmagent.protocol.prompts import check_templates
 from mmagent.settings import Settings
 
 
 @dataclass(frozen=True)
 class ModelChoice:
+    name: str
     description: str
-    """Its name and architecture, from which a profile is chosen."""
+    """Its name or architecture, from which a profile is chosen."""
     load: Callable[[], Policy]
     saved_profile: str | None = None
     """The profile that it was fine-tuned with."""
@@ -21,7 +23,7 @@ class ModelChoice:
     """Profile values that its processor dictates."""
 
     def profile(self, settings: Settings) -> Profile:
-        return load_profile(
+        profile = load_profile(
             settings.profile or self.saved_profile,
             self.description,
             coords=settings.coords,
@@ -29,6 +31,8 @@ class ModelChoice:
             max_turn_tokens=settings.max_turn_tokens,
             **self.facts,
         )
+        check_templates(profile)
+        return profile
 
 
 def choose_model(settings: Settings) -> ModelChoice:
@@ -41,10 +45,12 @@ def choose_model(settings: Settings) -> ModelChoice:
                 "then pass its name as --model and its folder as --profile."
             )
         policy = EndpointPolicy(settings.base_url, settings.model, settings.api_key)
-        return ModelChoice(policy.description, lambda: policy)
+        return ModelChoice(policy.name, policy.description, lambda: policy)
 
-    require_extra("local", "Without --base-url, mmagent runs the model itself. That", "torch", "transformers")
+    require_extra("local", "Without --base-url, the model", "torch", "transformers")
     from mmagent.backends.local.checkpoint import find_checkpoint
 
     checkpoint = find_checkpoint(settings)
-    return ModelChoice(checkpoint.description, checkpoint.load, checkpoint.saved_profile, checkpoint.facts)
+    return ModelChoice(
+        checkpoint.name, checkpoint.description, checkpoint.load, checkpoint.saved_profile, checkpoint.facts
+    )

@@ -9,7 +9,9 @@ import mmagent
 from mmagent.cli import index
 from mmagent.cli.ask import ask
 from mmagent.cli.console import err, printable, show_notices
+from mmagent.cli.doctor import doctor
 from mmagent.cli.options import with_agent_options
+from mmagent.cli.synth import synth
 from mmagent.errors import InputError, MMAgentError
 
 app = typer.Typer(
@@ -19,7 +21,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(with_agent_options(ask))
+app.command()(with_agent_options(doctor))
 app.add_typer(index.app, name="index")
+data = typer.Typer(no_args_is_help=True, help="Make and prepare data.")
+data.command()(synth)
+app.add_typer(data, name="data")
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,7 +3,6 @@
 import json
 import signal
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mmagent.cli.console import err, printable
-from mmagent.errors import InputError
+from mmagent.files import check_writable
 from mmagent.settings import Settings
 from mmagent.stop import Stop
 
@@ -40,7 +39,7 @@ def ask(
 
     pictures = perceive(question, image, settings)
     if out:
-        _check_writable(out)
+        check_writable(out, "--out")
     # With --json, stdout holds the object and nothing that a library may print.
     with (
         redirect_stdout(sys.stderr if as_json else sys.stdout),
@@ -97,11 +96,3 @@ def _stop_on_interrupt() -> Iterator[Stop]:
         yield stop
     finally:
         signal.signal(signal.SIGINT, previous)
-
-
-def _check_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"--out {folder}: not a folder that can be written to ({error.strerror})") from None

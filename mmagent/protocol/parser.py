@@ -133,12 +133,12 @@ def _read_code(text: str, start: int) -> tuple[list[ToolCall], int | None]:
     if fence is None:
         close = text.find("</code>", start)
         source = text[start : close if close >= 0 else None]
-        source = source.strip(" \t") if "\n" not in source else source
+        source = source.removeprefix("\n") if "\n" in source else source.strip()
         end = close + len("</code>") if close >= 0 else None
     else:
         stop, end = _end_of_fence(text, fence.end())
         source = text[fence.end() : stop]
-    source = source.removeprefix("\n").removesuffix("\n")
+    source = source.removesuffix("\n")
     if not source.strip():
         raise CallError("Your code block was empty.", end)
     return [ToolCall("python", {"code": source})], end

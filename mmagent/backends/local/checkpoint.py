@@ -1,7 +1,7 @@
 """Find a model and its adapter, check them, and load them."""
 
 import hashlib
-import logging
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,8 +21,6 @@ from mmagent.files import read_config
 from mmagent.protocol import profile
 from mmagent.settings import Settings
 
-log = logging.getLogger(__name__)
-
 ADAPTER_CONFIG = "adapter_config.json"
 
 
@@ -39,7 +37,7 @@ class Checkpoint:
 
     @property
     def description(self) -> str:
-        # The architecture outranks a folder's name, except that DeepEyes is a Qwen2.5-VL with its own dialect.
+        # The architecture outranks a folder's name, but only the name tells DeepEyes from Qwen2.5-VL.
         return f"{self.config.model_type} {self.name if 'deepeyes' in self.name.lower() else ''}"
 
     @property
@@ -81,6 +79,8 @@ class Checkpoint:
 
 def find_checkpoint(settings: Settings) -> Checkpoint:
     transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     device = choose_device(settings.device)
     name, adapter_name = settings.model and _expanded(settings.model), settings.adapter
     if name and not adapter_name and Path(name, ADAPTER_CONFIG).is_file():

@@ -7,7 +7,6 @@ import os
 import re
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -80,15 +79,7 @@ def parquet(*rows):
 
 
 @pytest.fixture(scope="module")
-def answer_head():
-    """The client asks for each file's headers first, a method that `serve` does not route."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BaseHTTPRequestHandler, "do_HEAD", lambda handler: handler.do_GET(), raising=False)
-        yield
-
-
-@pytest.fixture(scope="module")
-def opened(tmp_path_factory, realx_table, answer_head):
+def opened(tmp_path_factory, realx_table):
     home = tmp_path_factory.mktemp("hub")
     realx_table.to_parquet(home / "realx.parquet")
     outside = save(home / "private.png", png())

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+QUESTION ?= What animal is this?
+IMAGE ?= mmagent/examples/cat.jpg
+
+# Passed through the environment, so that quotes in a question stay text.
+export QUESTION IMAGE
+
+.PHONY: install ask test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mmagent needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+ask: install
+	@$(BIN)/mmagent ask "$$QUESTION" --image "$$IMAGE"
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest

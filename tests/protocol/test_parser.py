@@ -1,0 +1,215 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mmagent.protocol.parser import parse_turn
+from mmagent.types import Answer, Malformed, ToolCall, ToolSpec
+
+TOOLS = (
+    ToolSpec("crop", "", {"properties": {"bbox": {"type": "array"}, "image": {"type": "string"}}}),
+    ToolSpec("python", "", {"properties": {"code": {"type": "string"}}}),
+    ToolSpec("search", "", {"properties": {"query": {"type": "string"}}}),
+    ToolSpec("image_search", "", {"properties": {}}),
+)
+SEARCH = '{"name": "search", "arguments": {"query": "q"}}'
+SEARCHED = ToolCall("search", {"query": "q"})
+CROPPED = ToolCall("crop", {"bbox": [1, 2, 3, 4]})
+seeded = settings(derandomize=True, deadline=None, max_examples=300)
+
+
+def python(source):
+    return ToolCall("python", {"code": source})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("<think>a</think><answer>42</answer>", "42"),
+        ("no opening tag</think>\n<answer> 42 </answer>", "42"),
+        ("<think>maybe <answer>7</answer>, or <code>x</code></think><answer>42</answer>", "42"),
+        ("<think>a</think><answer>42", "42"),
+        ("<think>never closed <answer>42</answer>", "42"),
+        ("I will use <answer> tags. <answer>42</answer>", "42"),
+        ("So: <answer>42</answer> and then <answer>7</answer>", "42"),
+        ("<think>a</think><think>b</think><answer>42</answer>", "42"),
+        ("<think>\n<think>doubled</think><answer>42</answer>", "42"),
+        ("<answer>use <code>ls</code></answer>", "use <code>ls</code>"),
+        (f"<answer>42</answer><tool_call>{SEARCH}</tool_call>", "42"),
+    ],
+)
+def test_tagged_answers(text, expected):
+    assert parse_turn(text, TOOLS).action == Answer(expected)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "A cat.",
+        "1 < 2 and 3 > 2",
+        "Run <code>ls</code> to list them.",
+        "Here it is:\n```python\nprint(1)\n```",
+        '{"name": "search", "age": 3}',
+        '{"name": "Ada", "arguments": {}}',
+    ],
+)
+@pytest.mark.parametrize("thought", ["", "<think>a</think>\n"])
+def test_a_plain_reply_is_an_answer(thought, reply):
+    assert parse_turn(thought + reply, TOOLS).action == Answer(reply, tagged=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"<tool_call>\n{SEARCH}\n</tool_call>", [SEARCHED]),
+        (f"<tool_call>\n{SEARCH}\n", [SEARCHED]),
+        (f"Let me look. <tool_call>{SEARCH}</tool_call>", [SEARCHED]),
+        (f"I need a <tool_call> and then an <answer> tag.\n<tool_call>{SEARCH}</tool_call>", [SEARCHED]),
+        (f"<tool_call>```json\n{SEARCH}\n```</tool_call>", [SEARCHED]),
+        (SEARCH, [SEARCHED]),
+        ('<tool_call>{"name": "search", "arguments": "{\\"query\\": \\"q\\"}"}</tool_call>', [SEARCHED]),
+        ('<tool_call>{"name": "search", "parameters": {"query": "q"}}</tool_call>', [SEARCHED]),
+        ('<tool_call>{"name": "Search", "query": "q"}</tool_call>', [SEARCHED]),
+        (f'<tool_call>{{"type": "function", "function": {SEARCH}}}</tool_call>', [SEARCHED]),
+        ('<tool_call>{"name": "image_search"}</tool_call>', [ToolCall("image_search")]),
+        ('<tool_call>{"name": "image_search", "arguments": null}</tool_call>', [ToolCall("image_search")]),
+        (f"<tool_call>{SEARCH}</tool_call>\n<tool_call>{SEARCH}</tool_call>", [SEARCHED] * 2),
+        (f"<tool_call>[{SEARCH}, {SEARCH}]</tool_call>", [SEARCHED] * 2),
+        (f"<tool_call>{SEARCH}</tool_call><code>1</code>", [SEARCHED, python("1")]),
+        (f"<tool_call>{SEARCH}</tool_call><answer>a guess</answer>", [SEARCHED]),
+        (f"<tool_call>{SEARCH}</tool_call><tool_response>x</tool_response>\n<code>1</code>", [SEARCHED]),
+        (
+            '<tool_call>{"name": "search", "arguments": {"query": "</tool_call>"}}</tool_call>',
+            [ToolCall("search", {"query": "</tool_call>"})],
+        ),
+        (
+            '<tool_call>{"name": "image_zoom_in_tool", "arguments": {"bbox_2d": [1,2,3,4], "label": "x"}}',
+            [CROPPED],
+        ),
+        (
+            '<tool_call>{"name": "image_zoom_in_tool", "arguments": {"bbox_2d": [1,2,3,4], "img_idx": 1}}',
+            [ToolCall("crop", {"bbox": [1, 2, 3, 4], "image": "image_2"})],
+        ),
+        (
+            "<tool_call>\n<function=crop>\n<parameter=bbox>\n[1, 2, 3, 4]\n</parameter>\n</function>\n</tool_call>",
+            [CROPPED],
+        ),
+        (
+            "<tool_call>\n<function=search>\n<parameter=query>\n1.50\n</parameter>\n</function>\n",
+            [ToolCall("search", {"query": "1.50"})],
+        ),
+        ("<code>\n```python\nx = 1\n```\n</code>", [python("x = 1")]),
+        ("<code>\n```\nx = 1\n```\n</code>", [python("x = 1")]),
+        ("<code>\n```py\nx = 1\n```\n", [python("x = 1")]),
+        ("<code>```python x = 1```</code>", [python("x = 1")]),
+        ("<code>\nx = 1\n</code>", [python("x = 1")]),
+        ("<code>\n```python\nx = 1\n</code>", [python("x = 1")]),
+        ("<code>\n```python\nx = 1\n```\nThat sets x.</code>", [python("x = 1")]),
+        ("<code>\n```python\nprint('</code>')\n```\n</code>", [python("print('</code>')")]),
+        (
+            "<code>\n```python\nprint('<answer>1</answer>')\n```\n</code>",
+            [python("print('<answer>1</answer>')")],
+        ),
+    ],
+)
+@pytest.mark.parametrize(
+    "thought", ["", "<think>End with </code> or </tool_call>.</think>\n", "unopened</think>"]
+)
+def test_calls(thought, text, expected):
+    assert parse_turn(thought + text, TOOLS).action == tuple(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("", "no action"),
+        ("<think>only a thought</think>", "no action"),
+        ("<think>I will close it with ", "inside <think>"),
+        ("<think>Like so: <code>\n```python\n1\n```\n</code>", "inside <think>"),
+        ("<answer> </answer>", "empty"),
+        ("<code>\n```python\n```\n</code>", "empty"),
+        ("<code>\n```python\nprint('", "not closed"),
+        ("Run <code>ls", "ended inside"),
+        (f"<tool_call>{SEARCH}{SEARCH}</tool_call>", "exactly one call"),
+        ('<tool_call>{"name": "search, "arguments": {}}</tool_call>', "not valid JSON"),
+        ('<tool_call>{"name": "search", "arguments": "q"}</tool_call>', "not valid JSON"),
+        ('<tool_call>{"name": "search", "arguments": [1]}</tool_call>', "JSON object"),
+        ('<tool_call>{"arguments": {}}</tool_call>', "names no tool"),
+        ('<tool_call>{"name": "fly"}</tool_call>', "The tools are: crop, python"),
+        ('<tool_call>{"name": "crop", "arguments": {"bbox": [NaN]}}</tool_call>', "finite"),
+        ('<tool_call>{"name": "search", "arguments": {"query": "\\ud800"}}</tool_call>', "Unicode"),
+        ("<tool_call>" + "[" * 100_000, "not valid JSON"),
+        ("<tool_call><function=search><parameter=query>q</function></tool_call>", "not closed"),
+        (f"<tool_call>{SEARCH}</tool_call>" * 9, "at most 8"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_malformed_turns_say_what_is_wrong(text, problem):
+    action = parse_turn(text, TOOLS).action
+    assert isinstance(action, Malformed)
+    assert problem in action.problem
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        f"<think>a</think><tool_call>{SEARCH}</tool_call>",
+        "<think>a</think><code>\n```python\nx = 1\nprint(x)\n```\n</code>",
+        "<code>\nprint(1)\n</code>",
+        "<tool_call>\n<function=search>\n<parameter=query>\nq\n</parameter>\n</function>\n</tool_call>",
+        "<think>a</think><answer>12345</answer>",
+    ],
+)
+def test_nothing_cut_off_by_length_is_used_or_ends_the_turn(whole):
+    for length in range(len(whole)):
+        assert isinstance(parse_turn(whole[:length], TOOLS, truncated=True).action, Malformed)
+        assert parse_turn(whole[:length], TOOLS).end is None
+    assert parse_turn(whole, TOOLS).end == len(whole)
+    assert not isinstance(parse_turn(whole, TOOLS, truncated=True).action, Malformed)
+
+
+def test_whole_calls_before_a_cut_still_run():
+    text = f'<tool_call>{SEARCH}</tool_call><tool_call>{{"name": "se'
+    assert parse_turn(text, TOOLS, truncated=True).action == (SEARCHED,)
+
+
+PIECES = ["<think>", "</think>", "<code>", "</code>", "<tool_call>", "</tool_call>", "<answer>", "</answer>"]
+PIECES += ["```python\n", "```", "\n", " ", "{", "}", '"', SEARCH, "<function=crop>", "<parameter=bbox>", "x"]
+
+
+@seeded
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=14).map("".join), st.booleans())
+def test_any_text_parses_and_a_truncated_action_is_closed(text, truncated):
+    turn = parse_turn(text, TOOLS, truncated)
+    assert turn.end is None or 0 < turn.end <= len(text)
+    if truncated and not isinstance(turn.action, Malformed):
+        assert turn.end is not None
+
+
+LINES = [
+    "for i in x:",
+    "    y = 1  # note:",
+    "\tz",
+    "",
+    "print('</code>')",
+    "s = '</think>'",
+    "  ",
+    "é = '```'",
+]
+
+
+@seeded
+@given(st.lists(st.sampled_from(LINES), max_size=8).map("\n".join).filter(str.strip))
+def test_code_is_never_altered(source):
+    text = f"<think>a</think><code>\n```python\n{source}\n```\n</code>"
+    assert parse_turn(text, TOOLS).action == (python(source),)
+
+
+@seeded
+@given(st.text())
+def test_any_query_survives(query):
+    body = json.dumps({"name": "search", "arguments": {"query": query}})
+    assert parse_turn(f"<tool_call>{body}</tool_call>", TOOLS).action == (
+        ToolCall("search", {"query": query}),
+    )

@@ -1,0 +1,73 @@
+"""SmolVLM-256M on real photos: in this process, and behind a real `transformers serve`."""
+
+import socket
+import subprocess
+import sys
+import time
+from importlib.resources import files
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from mmagent import Agent, TextDelta
+from tests.tiny_models import SMOLVLM
+
+CAT, COFFEE = (files("mmagent.examples") / name for name in ("cat.jpg", "coffee.jpg"))
+
+
+def test_the_local_model_answers_and_follows_up():
+    with Agent.load(SMOLVLM, tools=["crop"]) as agent, agent.chat() as chat:
+        assert "cat" in chat.ask("What animal is this?", [CAT]).answer.lower()
+        follow_up = chat.ask("What drink is in this second photo?", [COFFEE])
+    assert any(drink in follow_up.answer.lower() for drink in ("coffee", "espresso"))
+    assert follow_up.usage.images_encoded == 1
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The real weights, with tiling off: seventeen tiles would take most of a minute on a CPU."""
+    from huggingface_hub import snapshot_download
+    from transformers import AutoProcessor
+
+    folder = tmp_path / "smolvlm"
+    AutoProcessor.from_pretrained(SMOLVLM, do_image_splitting=False).save_pretrained(folder)
+    names = ["config.json", "generation_config.json", "model.safetensors"]
+    downloaded = Path(snapshot_download(SMOLVLM, allow_patterns=names))
+    for name in names:
+        (folder / name).symlink_to(downloaded / name)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu", "--dtype", "float32"]
+    with subprocess.Popen(
+        [Path(sys.executable).with_name("transformers"), "serve", folder, *options]
+    ) as server:
+        try:
+            wait_until_healthy(server, f"http://127.0.0.1:{port}")
+            yield str(folder), f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def wait_until_healthy(server, url):
+    for _ in range(600):
+        assert server.poll() is None
+        try:
+            httpx2.get(f"{url}/health").raise_for_status()
+            return
+        except httpx2.HTTPError:
+            time.sleep(0.5)
+    pytest.fail("transformers serve did not start")
+
+
+def test_transformers_serve_answers_and_follows_up(served):
+    model, base_url = served
+    with Agent.load(model, base_url=base_url, tools=["crop"]) as agent, agent.chat() as chat:
+        events = list(chat.stream("What animal is this?", [CAT]))
+        follow_up = chat.ask("What colour are its eyes?")
+    first = events[-1].trajectory
+    assert "cat" in first.answer.lower(), first
+    assert any(isinstance(event, TextDelta) for event in events)
+    assert follow_up.stop_reason == "answer"
+    assert follow_up.usage.prompt_tokens > first.usage.prompt_tokens > 64
