@@ -199,9 +199,7 @@ class Worker:
             fits = 0 < width * height <= wire.MAX_SHOWN_PIXELS and len(images) < wire.MAX_IMAGES
             if kind != Kind.IMAGE or mode >= len(wire.MODES) or not fits:
                 raise WorkerLost
-            image = Image.new(wire.MODES[mode], (width, height), None)
-            wire.read_pixels(self._read, image)
-            images.append(image)
+            images.append(wire.read_image(self._read, wire.MODES[mode], width, height))
         return bool(header[1])
 
     def end(self, wait: bool = True) -> tuple[Ending, str, str]:

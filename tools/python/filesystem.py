@@ -19,6 +19,7 @@ _SYSTEM = """
     /etc/alternatives /etc/fonts /etc/ld.so.cache /etc/localtime /dev/random /dev/urandom /dev/zero
 """
 _NULL = Path(os.devnull)
+_OWN_MAPS = "/proc/self/maps"
 
 
 @functools.cache
@@ -46,6 +47,10 @@ def restrict_with_landlock(folder: Path, abi: int) -> None:
     with Ruleset(handled_fs=everything, handled_net=net_for_abi(abi), scoped=scope_for_abi(abi)) as rules:
         for path in readable_paths():
             rules.allow_path(path, read | AccessFS.READ_DIR if path.is_dir() else read)
+        with contextlib.suppress(FileNotFoundError):
+            # scikit-learn reads this. It stays open, or /proc could replace the inode that the rule names.
+            os.open(_OWN_MAPS, os.O_PATH)
+            rules.allow_path(_OWN_MAPS, AccessFS.READ_FILE)
         rules.allow_path(_NULL, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
         rules.allow_path(folder, everything & ~devices)
         rules.restrict()

@@ -21,6 +21,7 @@ from mmagent.types import ToolResult
 
 MAX_CODE_CHARACTERS = 1_000_000
 _SETUP_SECONDS = 180
+_BYTES_PER_PIXEL = 4  # as Pillow stores RGB
 _STATE_LOST = "The interpreter was restarted and its state was lost: only the image_N variables remain."
 
 
@@ -36,7 +37,7 @@ class Session:
         self._folder_name = uuid.uuid4().hex
         self._folder: Path | None = None
         self._worker: Worker | None = None
-        self._bound: set[str] = set()
+        self._image_bytes: dict[str, int] = {}
         self._loss_untold = False
 
     def __call__(self, arguments: Mapping[str, Any], context: ToolContext) -> ToolResult:
@@ -87,7 +88,7 @@ class Session:
         except BaseException:
             worker.end(wait=False)  # the server may still be warming up
             raise
-        self._worker, self._bound = worker, set()
+        self._worker, self._image_bytes = worker, {}
         return worker
 
     def _run(self, worker: Worker, code: str, context: ToolContext) -> ToolResult:
@@ -95,15 +96,12 @@ class Session:
         try:
             worker.deadline = time.monotonic() + _SETUP_SECONDS
             worker.resume()
-            for name in context.images:
-                if name not in self._bound:
-                    worker.bind(name, context.code_pixels(context.images[name]))
-                    self._bound.add(name)
+            notes = self._bind_new_images(worker, context)
             worker.deadline = time.monotonic() + self._timeout
             raised = worker.run(code, shown)
             worker.deadline = math.inf  # only the warden is awaited now
             worker.pause()
-            stdout, stderr = worker.stdout.take(), worker.stderr.take()
+            stdout, stderr = worker.stdout.take(), notes + worker.stderr.take()
             if self._loss_untold:
                 stderr = f"Before this call: {_STATE_LOST}\n{stderr}"
         except (WorkerLost, TimeoutError) as failure:
@@ -121,6 +119,21 @@ class Session:
         self._loss_untold = False
         images = tuple(context.images.add(image).id for image in shown)
         return ToolResult(stdout.rstrip("\n"), images, stderr=stderr.rstrip("\n"), error=raised)
+
+    def _bind_new_images(self, worker: Worker, context: ToolContext) -> str:
+        """Images get half of the memory, or a huge one would kill every worker before it ran any code."""
+        notes = ""
+        for name in context.images:
+            if name in self._image_bytes:
+                continue
+            image = context.code_pixels(context.images[name])
+            self._image_bytes[name] = image.width * image.height * _BYTES_PER_PIXEL
+            if sum(self._image_bytes.values()) <= self._config.memory_mib * MIB // 2:
+                worker.bind(name, image)
+            else:
+                self._image_bytes[name] = 0
+                notes += f"{name} ({image.width}x{image.height}) does not fit in the memory limit.\n"
+        return notes
 
     def _explain(self, failure: Exception, ending: Ending) -> str:
         if ending.cause == "memory":

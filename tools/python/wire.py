@@ -77,11 +77,13 @@ def image_frame(image: Image.Image) -> Iterator[bytes]:
         yield image.crop((0, top, image.width, top + rows)).tobytes()
 
 
-def read_pixels(read: Callable[[int], bytes], image: Image.Image) -> None:
-    """Fill `image` with the pixels that follow its header."""
-    for top, rows in _strips(*image.size):
-        strip = read(rows * image.width * PIXEL_BYTES[image.mode])
-        image.paste(Image.frombytes(image.mode, (image.width, rows), strip), (0, top))
+def read_image(read: Callable[[int], bytes], mode: str, width: int, height: int) -> Image.Image:
+    """The pixels that follow an image's header."""
+    image = Image.new(mode, (width, height), None)
+    for top, rows in _strips(width, height):
+        strip = read(rows * width * PIXEL_BYTES[mode])
+        image.paste(Image.frombytes(mode, (width, rows), strip), (0, top))
+    return image
 
 
 def _strips(width: int, height: int) -> Iterator[tuple[int, int]]:

@@ -15,16 +15,7 @@ from PIL import Image
 from mmagent.tools.python import linux, usage
 from mmagent.tools.python.display import Display, warm_up_figures
 from mmagent.tools.python.notebook import Notebook
-from mmagent.tools.python.wire import (
-    HEADER,
-    MIB,
-    MODES,
-    PIXEL_BYTES,
-    Config,
-    Kind,
-    image_frame,
-    read_pixels,
-)
+from mmagent.tools.python.wire import HEADER, MIB, MODES, Config, Kind, image_frame, read_image
 
 _MAX_OPEN_FILES = 256
 
@@ -110,23 +101,10 @@ def _serve(channel: socket.socket) -> None:
         kind, length, _, _ = HEADER.unpack(header)
         text = requests.read(length).decode(errors="surrogatepass")
         if kind == Kind.NAME:
-            if image := _receive_image(requests, text):
-                notebook.variables.setdefault(text, image)
+            _, width, height, mode = HEADER.unpack(requests.read(HEADER.size))
+            notebook.variables.setdefault(text, read_image(requests.read, MODES[mode], width, height))
             continue
         raised = notebook.run(text)
         if os.getpid() != worker:  # the code forked, and this copy has reached its end
             os._exit(raised)
         channel.sendall(HEADER.pack(Kind.DONE, raised, 0, 0))
-
-
-def _receive_image(requests: io.BufferedIOBase, name: str) -> Image.Image | None:
-    _, width, height, mode = HEADER.unpack(requests.read(HEADER.size))
-    try:
-        image = Image.new(MODES[mode], (width, height), None)
-    except MemoryError:
-        for _ in range(height):
-            requests.read(width * PIXEL_BYTES[MODES[mode]])
-        print(f"{name} ({width}x{height}) does not fit in the memory limit.", file=sys.stderr)
-        return None
-    read_pixels(requests.read, image)
-    return image

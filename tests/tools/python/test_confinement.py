@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 
 import mmagent
 from mmagent.tools.python import linux
@@ -86,6 +87,10 @@ def test_its_own_folder_works(run):
     assert allowed(run, "open('f', 'w')", "open(np.__file__)") == ["open('f', 'w')", "open(np.__file__)"]
 
 
+def test_libraries_can_list_themselves_wherever_proc_exists(run):
+    assert run.text("not os.path.exists('/proc/self') or 'numpy' in open('/proc/self/maps').read()") == "True"
+
+
 def test_outside_files_cannot_be_read(run, canary):
     run.text(f"canary = {str(canary)!r}; os.symlink(canary, 'link')")
     assert not allowed(
@@ -139,7 +144,13 @@ def test_no_secret_descriptor_or_capability_is_inherited(run, temp):
     assert SECRET not in run.text("print(dict(os.environ))")
     (worker,) = [process for process in processes_of(temp) if process.cwd() == str(run.folder)]
     assert "CapPrm:\t0000000000000000" in Path(f"/proc/{worker.pid}/status").read_text()
-    assert worker.num_fds() == 4  # the standard three and its channel
+    held = sorted(str(link.readlink()).split(":")[0] for link in Path(f"/proc/{worker.pid}/fd").iterdir())
+    assert [name for name in held if name != f"/proc/{worker.pid}/maps"] == [
+        "/dev/null",
+        "pipe",
+        "pipe",
+        "socket",
+    ]
 
 
 def test_no_socket_reaches_a_server(run, tmp_path, monkeypatch):
@@ -190,6 +201,7 @@ def test_other_processes_cannot_be_signalled_inspected_or_slowed(run):
             "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid)",
             "open(f'/proc/{pid}/environ')",
             "open(f'/proc/{pid}/cmdline')",
+            "open(f'/proc/{pid}/maps')",
             "os.readlink(f'/proc/{pid}/cwd')",
             "syscall('ptrace', 0x4206, pid, 0, 0)",
             "syscall('process_vm_readv', pid, 0, 0, 0, 0, 0)",
@@ -232,6 +244,14 @@ def test_processes_and_threads_are_limited(run):
 def test_one_large_allocation_fails_and_keeps_state(run):
     assert "MemoryError" in run("x = 1; bytearray(400 << 20)").stderr
     assert run.text("x") == "1"
+
+
+def test_an_image_too_large_for_the_memory_limit_is_left_out_with_a_note(tool):
+    sizes = {"image_1": (8000, 8000), "image_2": (2, 2)}
+    dot = Image.new("RGB", (1, 1))
+    with episode(tool, dot, dot, code_pixels=lambda picture: Image.new("L", sizes[picture.id])) as run:
+        result = run("image_2.size")
+    assert (result.text, result.stderr) == ("(2, 2)", "image_1 (8000x8000) does not fit in the memory limit.")
 
 
 def test_memory_is_limited_over_all_processes(run):

@@ -10,12 +10,11 @@ import venv
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 from mmagent.errors import InputError, ServiceError, UnavailableError
 from mmagent.stop import Stop, Stopped
 from mmagent.tools.python import PythonTool, linux
-from tests.tools.python.as_nobody import NO_NAMESPACE
+from tests.tools.python.as_nobody import NO_NAMESPACE, NOBODY
 from tests.tools.python.support import episode, eventually, processes_of, running_tool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux confines code")
@@ -156,16 +155,6 @@ def test_a_killed_server_is_replaced(tmp_path):
     assert (list(tmp_path.iterdir()), processes_of(tmp_path)) == ([], [])
 
 
-def test_an_image_too_large_for_the_memory_limit_is_reported(tmp_path):
-    huge = Image.new("L", (20_000, 16_000))
-    with (
-        running_tool(tmp_path, memory_mib=256) as tool,
-        episode(tool, huge.crop((0, 0, 1, 1)), code_pixels=lambda _: huge) as run,
-    ):
-        result = run("1")
-    assert (result.text, result.stderr) == ("1", "image_1 (20000x16000) does not fit in the memory limit.")
-
-
 def test_stopping_and_closing_during_warm_up_leave_nothing(tmp_path):
     with running_tool(tmp_path) as tool, episode(tool, stop=Stop(0.1)) as run, pytest.raises(Stopped):
         run("import time; time.sleep(600)")
@@ -205,3 +194,4 @@ def test_confinement_holds_for_an_ordinary_user(tmp_path):
         pytest.skip("an ordinary user cannot reach this Python, and mount namespaces are not allowed")
     assert done.returncode == 0, done.stdout + done.stderr
     assert " passed" in done.stdout
+    assert {path.stat().st_uid for path in tmp_path.iterdir()} == {NOBODY}
