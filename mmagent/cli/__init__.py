@@ -8,8 +8,10 @@ import typer
 import mmagent
 from mmagent.cli import index
 from mmagent.cli.ask import ask
+from mmagent.cli.compare import compare
 from mmagent.cli.console import err, printable, show_notices
 from mmagent.cli.doctor import doctor
+from mmagent.cli.eval import eval_command
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.synth import synth
 from mmagent.errors import InputError, MMAgentError
@@ -21,6 +23,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(with_agent_options(ask))
+app.command("eval")(with_agent_options(eval_command))
+app.command()(compare)
 app.command()(with_agent_options(doctor))
 app.add_typer(index.app, name="index")
 data = typer.Typer(no_args_is_help=True, help="Make and prepare data.")

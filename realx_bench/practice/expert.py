@@ -1,0 +1,118 @@
+"""The expert as a policy: it plays the solver's turns through the same loop and tools as any model."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Generator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from mmagent.agent import Agent
+from mmagent.errors import InputError
+from mmagent.images import Picture, load_image
+from mmagent.policy import Message, Reply, Sampling, View
+from mmagent.protocol.profile import Profile, load_profile
+from mmagent.realx_bench.practice.folder import read_truth
+from mmagent.realx_bench.practice.solver import RECOVERY, Solver, Turns, give_up, text_of
+from mmagent.realx_bench.practice.truth import Truth
+from mmagent.settings import Settings
+from mmagent.stop import Stop
+from mmagent.tools.builtin import make_tools
+from mmagent.trajectory import Exchange
+
+# A tool's name in a list or in JSON, or the example of a code block.
+_OFFERED = re.compile(r'(?:[:,] |"|```)(\w+)(?=[",.\n])')
+
+
+def expert_agent(
+    folder: str | os.PathLike[str], settings: Settings | None = None, mistakes: float = 0.0
+) -> Agent:
+    """A scripted solver of the practice set in `folder`, with real tools and, by default, the set's index.
+
+    `mistakes` is the chance that an episode which crops or searches first slips, and then recovers.
+    """
+    if not 0 <= mistakes <= 1:
+        raise InputError(f"mistakes: must be between 0 and 1, not {mistakes}")
+    folder, settings = Path(folder).expanduser(), settings or Settings()
+    settings = replace(settings, index=settings.index or folder / "index")
+    profile = load_profile(
+        settings.profile or "compact",
+        coords=settings.coords,
+        max_pixels=settings.max_pixels,
+        max_turn_tokens=settings.max_turn_tokens,
+    )
+    return Agent(_Expert(folder, profile, mistakes), make_tools(settings), profile, settings)
+
+
+def slip_steps(trajectory: Exchange) -> list[int]:
+    """The indices in `trajectory.steps` of the expert's slips, which training should not imitate."""
+    following = enumerate(pairwise(trajectory.steps))
+    return [index for index, (_, after) in following if after.thought.startswith(RECOVERY)]
+
+
+class _Expert:
+    def __init__(self, folder: Path, profile: Profile, mistakes: float) -> None:
+        self._folder, self._profile, self._mistakes = folder, profile, mistakes
+        self._by_size: defaultdict[tuple[int, int], list[Truth]] = defaultdict(list)
+        for truth in read_truth(folder):
+            self._by_size[truth.size].append(truth)
+
+    @property
+    def fingerprint(self) -> Mapping[str, Any]:
+        return {"name": "practice-expert", "backend": "scripted", "mistakes": self._mistakes}
+
+    def open(self) -> "_Conversation":
+        return _Conversation(self)
+
+    def close(self) -> None:
+        pass
+
+    def play(self, system: str, question: Message, seed: int | None) -> Turns[str]:
+        """Like a model, it knows only its prompt: that is where it finds the item and the tools on offer."""
+        text = text_of(question)
+        for picture in (part.picture for part in question.parts if isinstance(part, View)):
+            for truth in self._by_size.get(picture.size, ()):
+                if truth.query in text and _same_image(picture, self._folder / truth.image):
+                    rng = Random(f"{seed}/{truth.id}")
+                    slip = rng if rng.random() < self._mistakes else None
+                    frame, tools = self._profile.box_frame(picture), _OFFERED.findall(f"{system}\n{text}")
+                    return (yield from Solver(truth, picture, frame, tools, slip).solve())
+        return give_up("This is not an item of my practice set.")
+
+
+class _Conversation:
+    def __init__(self, expert: _Expert) -> None:
+        self._expert = expert
+        self._system = ""
+        self._latest = Message("user", ())
+        self._turns: Turns[str] | None = None
+
+    def observe(self, message: Message) -> None:
+        if message.role == "system":
+            self._system = text_of(message)
+        self._latest = message
+
+    def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
+        stop.check()
+        try:
+            if self._latest.from_user or self._turns is None:
+                self._turns = self._expert.play(self._system, self._latest, sampling.seed)
+                text = next(self._turns)
+            else:
+                text = self._turns.send(self._latest)
+        except StopIteration as solved:
+            text = solved.value
+        yield text
+        return Reply(text)
+
+    def close(self) -> None:
+        pass
+
+
+def _same_image(picture: Picture, path: Path) -> bool:
+    if picture.file and path.is_file() and picture.file[1] == path.read_bytes():
+        return True  # spares decoding it
+    return picture.digest == load_image(path).digest

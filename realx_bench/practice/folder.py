@@ -1,0 +1,145 @@
+"""Writing a practice set to a folder, and reading its ground truth back."""
+
+import json
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from mmagent.errors import InputError
+from mmagent.files import read_config, read_text, write_atomically, write_json
+from mmagent.images import encode
+from mmagent.realx_bench.datasets.sources import PRACTICE_FORMAT
+from mmagent.realx_bench.practice import truth
+from mmagent.realx_bench.practice.clubs import bystanders
+from mmagent.realx_bench.practice.drawing import Scene, draw_emblem, draw_scene
+from mmagent.realx_bench.practice.items import plan_item
+from mmagent.realx_bench.practice.splits import SPLITS
+from mmagent.realx_bench.practice.truth import Truth
+from mmagent.tools.index import build_index
+
+MAX_ITEMS_A_SPLIT = 30_000
+MANIFEST = "practice.json"
+
+_MAX_TEXT_BYTES = 128 << 20
+
+
+def synthesize(
+    out: str | os.PathLike[str],
+    *,
+    seed: int = 0,
+    train: int = 500,
+    validation: int = 50,
+    test: int = 300,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> None:
+    """Make a practice set in `out`, or finish one. `progress` gets a stage, a count and a total."""
+    out, counts = Path(out).expanduser(), dict(zip(SPLITS, (train, validation, test), strict=True))
+    for split, count in counts.items():
+        if not 0 <= count <= MAX_ITEMS_A_SPLIT:
+            raise InputError(f"--{split}: must be between 0 and {MAX_ITEMS_A_SPLIT:,}, not {count}")
+    if not any(counts.values()):
+        raise InputError("--train, --validation and --test are all 0, so there is nothing to make")
+    _claim(out, {"seed": seed, **counts})
+
+    splits = {split: [plan_item(seed, split, n) for n in range(count)] for split, count in counts.items()}
+    items = [item for planned in splits.values() for item in planned]
+    # The corpus is never empty, so the search tools open even on a set with no question for them.
+    clubs = {club.name: club for split in SPLITS if counts[split] for club in bystanders(seed, split)}
+    clubs |= {item.club.name: item.club for item in items if item.club}
+    tables = {f"{split}.jsonl": _jsonl(item.row() for item in splits[split]) for split in SPLITS}
+    texts = {truth.FILE_NAME: _jsonl(asdict(item.truth) for item in items)}
+    texts |= {f"corpus/{name}": page for club in clubs.values() for name, page in club.pages().items()}
+    texts["corpus/captions.jsonl"] = _jsonl(
+        {"file_name": f"{name}.png", "title": f"{name} emblem"} for name in clubs
+    )
+    pictures = {item.truth.image: partial(_scene_file, item.scene) for item in items}
+    pictures |= {f"corpus/{name}.png": partial(_emblem_file, club.emblem) for name, club in clubs.items()}
+    _refuse_changes(out, texts | tables, pictures)
+
+    _write_missing(out, texts)
+    for done, (name, draw) in enumerate(pictures.items(), 1):
+        if not (out / name).exists():
+            write_atomically(out / name, draw())
+        if progress:
+            progress("Drawing", done, len(pictures))
+    build_index(out / "corpus", out / "index", progress=progress)
+    _write_missing(out, tables)  # last, so that an unfinished set cannot be scored
+
+
+def read_truth(folder: Path) -> list[Truth]:
+    """The ground truth of a finished set."""
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder}: not a practice set; make one with `mmagent data synth`")
+    _read_manifest(folder)
+    if not all((folder / f"{split}.jsonl").is_file() for split in SPLITS):
+        raise InputError(f"{folder}: the practice set is unfinished; run `mmagent data synth` again")
+    path, adapter, truths = folder / truth.FILE_NAME, TypeAdapter(Truth), []
+    for number, line in enumerate(read_text(path, _MAX_TEXT_BYTES).split("\n"), 1):
+        try:
+            if line.strip():
+                truths.append(adapter.validate_json(line))
+        except ValidationError:
+            advice = "delete this file and run `mmagent data synth` again"
+            raise InputError(f"{path}, line {number}: not an item's ground truth; {advice}") from None
+    return truths
+
+
+def _claim(out: Path, settings: Mapping[str, int]) -> None:
+    """Take an empty folder, or one that these same settings began."""
+    if (out / MANIFEST).exists():
+        found = _read_manifest(out)
+        if other := [f"--{name} {found.get(name)}" for name in settings if found.get(name) != settings[name]]:
+            advice = "pass the same, or choose a new folder"
+            raise InputError(f"{out}: holds a practice set made with {' '.join(other)}; {advice}")
+    elif any(path.exists() and not path.is_dir() for path in (out, *out.parents)):
+        raise InputError(f"{out}: a file is in the way; the practice set needs a folder")
+    elif out.exists() and any(out.glob("[!.]*")):
+        raise InputError(f"{out}: not empty and not a practice set; choose a new or empty folder")
+    else:
+        write_json(out / MANIFEST, {"format": PRACTICE_FORMAT, **settings})
+
+
+def _read_manifest(folder: Path) -> dict[str, object]:
+    manifest = read_config(folder / MANIFEST)
+    if (version := manifest.get("format")) != PRACTICE_FORMAT:
+        newer = isinstance(version, int) and version > PRACTICE_FORMAT
+        advice = "upgrade mmagent" if newer else "make the set again in a new folder"
+        raise InputError(
+            f"{folder / MANIFEST}: has format {version!r}, and only {PRACTICE_FORMAT} is known; {advice}"
+        )
+    return manifest
+
+
+def _refuse_changes(out: Path, texts: Mapping[str, str], pictures: Collection[str]) -> None:
+    """An edited file must be neither overwritten nor trusted, and an added one would change searches."""
+    for name, text in texts.items():
+        if (out / name).exists() and read_text(out / name, _MAX_TEXT_BYTES) != text:
+            raise InputError(
+                f"{out / name}: not what these settings make; move it away, or choose a new folder"
+            )
+    for path in out.glob("corpus/**/[!.]*"):
+        name = path.relative_to(out).as_posix()
+        if path.is_file() and name not in texts and name not in pictures:
+            raise InputError(f"{path}: not part of the practice set; move it away, or choose a new folder")
+
+
+def _write_missing(out: Path, texts: Mapping[str, str]) -> None:
+    for name, text in texts.items():
+        if not (out / name).exists():
+            write_atomically(out / name, text)
+
+
+def _scene_file(scene: Scene) -> bytes:
+    return encode(draw_scene(scene), "JPEG", quality=88)
+
+
+def _emblem_file(seed: str) -> bytes:
+    return encode(draw_emblem(seed), "PNG")
+
+
+def _jsonl(rows: Iterable[Mapping[str, object]]) -> str:
+    return "".join(f"{json.dumps(row)}\n" for row in rows)
