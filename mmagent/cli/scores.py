@@ -1,0 +1,139 @@
+"""Print a run's summary, and a comparison of runs."""
+
+from collections.abc import Iterable, Mapping
+
+from rich import box
+from rich.table import Table
+
+from mmagent.cli.console import out, printable
+from mmagent.realx_bench.comparison import Comparison
+from mmagent.realx_bench.records import ERROR_KINDS
+from mmagent.realx_bench.report.wording import (
+    duration,
+    percent,
+    provenance,
+    signed,
+    signed_span,
+    span,
+    subset_title,
+)
+from mmagent.realx_bench.statistics import Difference
+from mmagent.realx_bench.summary import Summary
+from mmagent.realx_bench.tally import ABILITIES, Estimate
+
+MAX_OTHER_SUBSETS = 20
+
+
+def print_summary(summary: Summary) -> None:
+    out.print(printable(f"{summary.model['name']} on {summary.data.name}"), style="bold")
+    out.print(_paper_table(summary))
+    if quoted := summary.quoted:
+        out.print(f"Quoted from {quoted.source} ({quoted.setting}). {quoted.warning}\n", style="dim")
+    if others := [name for name in summary.subsets if name not in ABILITIES]:
+        table = _table("Subset", "Accuracy", "95% interval", "n")
+        for name in others[:MAX_OTHER_SUBSETS]:
+            found = summary.subsets[name]
+            table.add_row(printable(name), percent(found.accuracy), span(found.interval), f"{found.n:,}")
+        if more := len(others[MAX_OTHER_SUBSETS:]):
+            table.add_row(f"{more:,} more in summary.json", style="dim")
+        out.print(table)
+    for name, value in (_facts(summary) | provenance(summary)).items():
+        out.print(printable(f"{name + ':':<10}{value}"))
+    _print_notes(summary.notes)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    first, *rest = comparison.runs
+    out.print(printable(f"{comparison.data.name}: {comparison.n:,} shared items"), style="bold")
+    table = _table("Run", "Accuracy", "95% interval", "Errors")
+    for run in comparison.runs:
+        found = run.overall
+        table.add_row(printable(run.name), percent(found.accuracy), span(found.interval), f"{found.errors:,}")
+    out.print(table)
+    for run in rest:
+        assert run.gap
+        out.print(printable(f"{run.name} against {first.name}"), style="bold")
+        out.print(printable("; ".join(run.changes) or "The settings are the same."), style="dim")
+        rows = {"Average": run.gap.overall}
+        if run.gap.without_errors and (run.overall.errors or first.overall.errors):
+            rows["Without errors"] = run.gap.without_errors
+        subsets = list(run.gap.subsets.items())[: len(ABILITIES) + MAX_OTHER_SUBSETS]
+        out.print(_differences(rows | {subset_title(name): found for name, found in subsets}))
+    for part in comparison.attributions:
+        out.print(printable(f"Where the change from {part.start} to {part.end} comes from"), style="bold")
+        rows = {"Total": part.total, "Model": part.model, "Harness": part.harness}
+        out.print(_differences(rows | {"Interaction (half in each)": part.interaction}))
+    _print_notes(comparison.notes)
+
+
+def _paper_table(summary: Summary) -> Table:
+    abilities = [name for name in ABILITIES if name in summary.subsets]
+    table = _table("", "Average", *map(subset_title, abilities))
+
+    def add(label: str, overall: Estimate, subsets: Mapping[str, Estimate]) -> None:
+        cells = [overall, *map(subsets.get, abilities)]
+        table.add_row(label, *(cell and percent(cell.accuracy) for cell in cells), style="bold")
+        table.add_row("  95% interval", *(cell and span(cell.interval) for cell in cells))
+        table.add_row("  n", *(cell and f"{cell.n:,}" for cell in cells), end_section=True)
+
+    add("Accuracy", summary.overall, summary.subsets)
+    if baseline := summary.baseline:
+        add("No tools", baseline.overall, baseline.subsets)
+        if baseline.gain:
+            gains = [baseline.gain.overall, *map(baseline.gain.subsets.get, abilities)]
+            table.add_row("Paired gain", *(gain and signed(gain.difference) for gain in gains), style="bold")
+            table.add_row("  95% from", *(gain and signed(gain.interval[0]) for gain in gains))
+            table.add_row("  to", *(gain and signed(gain.interval[1]) for gain in gains), end_section=True)
+    if summary.quoted:
+        table.add_row("Quoted:")
+        for model, figures in summary.quoted.accuracy.items():
+            table.add_row(model, *(percent(figures[name]) for name in ("average", *abilities)), style="dim")
+    return table
+
+
+def _facts(summary: Summary) -> dict[str, str]:
+    mean = {name: total / summary.attempts for name, total in summary.usage.items()}
+    errors = f"{summary.errors:,} of {summary.attempts:,} attempts"
+    if summary.errors:
+        errors += f" ({'; '.join(f'{ERROR_KINDS[kind]}: {n:,}' for kind, n in summary.error_kinds.items())})"
+        if sound := summary.without_errors:
+            errors += (
+                f". Accuracy without them: {percent(sound.accuracy)} ({span(sound.interval)}, n={sound.n:,})"
+            )
+    calls = "".join(f", {name} {use.calls:,}" for name, use in summary.tools.items())
+    facts = {
+        "Errors": errors,
+        "Ended by": ", ".join(f"{reason} {n:,}" for reason, n in summary.stop_reasons.items()) or "nothing",
+        "Tool use": f"{percent(summary.tool_rate)}% of attempts{calls and '; calls:' + calls[1:]}",
+        "Cost": f"{mean['generated_tokens']:,.0f} tokens written, {mean['prompt_tokens']:,.0f} read and "
+        f"{duration(mean['seconds'])} an attempt",
+    }
+    if summary.samples > 1:
+        facts["Samples"] = (
+            f"{summary.samples} an item; {percent(summary.any_correct)}% of items had a right one"
+        )
+    return facts
+
+
+def _differences(rows: Mapping[str, Difference]) -> Table:
+    table = _table("", "Points", "95% interval", "n", "Better", "Worse")
+    for name, found in rows.items():
+        counts = (f"{count:,}" for count in (found.n, found.better, found.worse))
+        style = ("green" if found.difference > 0 else "red") if found.clear else None
+        table.add_row(
+            printable(name), signed(found.difference), signed_span(found.interval), *counts, style=style
+        )
+    return table
+
+
+def _table(label: str, *columns: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column(label, overflow="fold")
+    for column in columns:
+        table.add_column(column, justify="right", no_wrap=True)
+    return table
+
+
+def _print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        out.print(printable(note), style="yellow")

@@ -1,0 +1,176 @@
+"""Making and scoring attempts, many at a time."""
+
+import hashlib
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from mmagent.agent import Agent
+from mmagent.errors import InputError, MMAgentError, redact
+from mmagent.files import clean
+from mmagent.policy import complete
+from mmagent.realx_bench.datasets import BadRow
+from mmagent.realx_bench.manifest import Manifest
+from mmagent.realx_bench.records import Failure, Record, Slot
+from mmagent.scoring import Scorer
+from mmagent.stop import Stop, Stopped
+from mmagent.trajectory import Trajectory
+from mmagent.types import Score, Task
+
+log = logging.getLogger(__name__)
+
+FAILURES_IN_A_ROW = 8
+PROBE_SECONDS = 120
+MAX_CAUSE_CHARS = 1000
+
+
+class Job(NamedTuple):
+    row: Task | BadRow
+    slot: Slot
+    answered: Record | None = None
+    """An earlier attempt that needs only to be scored."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """One process's part in a run. With no `agent` it can only score."""
+
+    agent: Agent | None
+    scorer: Scorer
+    manifest: Manifest
+    folder: Path
+    concurrency: int
+
+    def work(self, jobs: Iterable[Job], keep: Callable[[Record], None], stop: Stop) -> None:
+        """Hand `keep` each record, until the jobs run out, `stop` fires or the model is found to be down."""
+        stop = Stop(parent=stop)
+        # These wait here until it is known whether the items or the model are to blame.
+        doubtful: list[Record] = []
+        down = False
+
+        def settle() -> None:
+            for record in doubtful:
+                keep(replace(record, failure="down") if down else record)
+            doubtful.clear()
+
+        with ThreadPoolExecutor(self.concurrency, "mmagent-eval") as pool:
+            try:
+                for record in self._records(pool, jobs, stop):
+                    if record.failure == "model":
+                        doubtful.append(record)
+                    else:
+                        keep(record)
+                        if record.stop_reason:
+                            settle()
+                    if len(doubtful) >= FAILURES_IN_A_ROW and not stop.fired:
+                        if down := self._is_down(stop):
+                            stop.cancel()
+                        settle()
+                down = down or (bool(doubtful) and self._is_down(stop))
+                settle()
+            finally:
+                stop.cancel()
+
+    def _records(self, pool: ThreadPoolExecutor, jobs: Iterable[Job], stop: Stop) -> Iterator[Record]:
+        """A job is read only once a thread is free for it, which is what bounds memory."""
+        running: set[Future[Record | None]] = set()
+        waiting = iter(jobs)
+        while True:
+            while len(running) < self.concurrency and not stop.fired and (job := next(waiting, None)):
+                running.add(pool.submit(self._do, job, stop))
+            if not running:
+                return
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            # Those that raised go last, so that a full disk does not cost the others.
+            for future in sorted(done, key=lambda future: future.exception() is not None):
+                if record := future.result():
+                    yield record
+
+    def _do(self, job: Job, stop: Stop) -> Record | None:
+        record = job.answered or self._attempt(job.row, job.slot, stop)
+        if record is None:
+            return None
+        try:
+            score = self._score(job.row, record, stop)
+        except Stopped:  # the answer is kept, for the next command to score
+            return None if job.answered else record
+        explanation = clean(score.explanation)
+        return replace(record, score=score.value, explanation=explanation, scorer=self.manifest.scorer_digest)
+
+    def _attempt(self, row: Task | BadRow, slot: Slot, stop: Stop) -> Record | None:
+        assert self.agent
+        record = Record(id=clean(row.id), position=slot.position, sample=slot.sample, baseline=slot.baseline)
+        if isinstance(row, BadRow):
+            return _failed(record, "data", row.message)
+        answers, tags = tuple(map(clean, row.answers)), tuple(map(clean, row.tags))
+        record = replace(record, question=clean(row.question), answers=answers, tags=tags)
+        agent = self.agent.with_tools(()) if slot.baseline else self.agent
+        seed = _seed(self.manifest.seed, record.id, slot.sample)
+        try:
+            trajectory = agent.ask(row.question, row.images, stop=stop, seed=seed, task_id=record.id)
+        except InputError as error:
+            return _failed(record, "data", str(error))
+        except Exception as error:
+            return _failed(record, "crash", f"{type(error).__name__}: {error}")
+        if trajectory.stop_reason == "cancelled":
+            return None
+        shutil.rmtree(self.folder / record.folder, ignore_errors=True)
+        trajectory.save(self.folder / record.folder)
+        return _with_episode(record, trajectory)
+
+    def _score(self, row: Task | BadRow, record: Record, stop: Stop) -> Score:
+        if isinstance(row, BadRow):
+            return Score(0.0, "The row could not be read.")
+        try:
+            if self.manifest.scorer.get("judge"):
+                return stop.run(lambda: self.scorer.score(row, record.prediction))
+            return self.scorer.score(row, record.prediction)
+        except Stopped:
+            raise
+        except Exception as error:
+            return Score(None, redact(f"Scoring failed: {type(error).__name__}: {error}"))
+
+    def _is_down(self, stop: Stop) -> bool:
+        """Items can fail by their own fault many times in a row, so ask something that cannot."""
+        if (agent := self.agent) is None:
+            return False
+        try:
+            Stop(PROBE_SECONDS, stop).run(lambda: complete(agent.policy, "Say OK.", 16))
+        except (MMAgentError, Stopped) as error:
+            if not stop.fired:
+                log.error("Stopping, as the model is not answering. %s", error)
+            return True
+        return False
+
+
+def _seed(run_seed: int, item: str, sample: int) -> int:
+    return int.from_bytes(hashlib.sha256(f"{run_seed}/{sample}/{item}".encode()).digest()[:7])
+
+
+def _failed(record: Record, failure: Failure, cause: str) -> Record:
+    return replace(record, failure=failure, cause=clean(redact(cause))[:MAX_CAUSE_CHARS])
+
+
+def _with_episode(record: Record, trajectory: Trajectory) -> Record:
+    acted = [(step.calls, step.observation.results) for step in trajectory.steps if step.observation]
+    record = replace(
+        record,
+        prediction=trajectory.answer and clean(trajectory.answer),
+        stop_reason=trajectory.stop_reason,
+        turns=len(trajectory.steps),
+        calls=dict(Counter(call.name for calls, _ in acted for call in calls)),
+        usage=trajectory.usage,
+    )
+    if trajectory.stop_reason == "error":
+        return _failed(record, "model", trajectory.error or "")
+    if trajectory.stop_reason == "max_seconds" and not trajectory.steps:
+        return _failed(record, "model", "The model wrote nothing within --max-seconds.")
+    if trajectory.outage:
+        causes = (result.text for _, results in acted for result in results if result.outage)
+        return _failed(record, "tool", next(causes, ""))
+    return record

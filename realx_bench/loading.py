@@ -1,0 +1,82 @@
+"""Agents and judges that can be identified at once, and load their weights only if there is work."""
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from mmagent.agent import Agent
+from mmagent.backends.choose import ModelChoice, choose_model
+from mmagent.policy import Conversation, Policy
+from mmagent.protocol.prompts import check_templates
+from mmagent.settings import Settings
+from mmagent.tools.base import Warmable
+from mmagent.tools.builtin import make_tools
+
+CPU_CONCURRENCY = 4
+CONCURRENCY = 16
+
+
+class LazyPolicy:
+    def __init__(self, choice: ModelChoice) -> None:
+        self.fingerprint = _fingerprint(choice)
+        self._load = choice.load
+        self._policy: Policy | None = None
+        self._lock = threading.Lock()
+
+    def open(self) -> Conversation:
+        with self._lock:
+            self._policy = self._policy or self._load()
+        return self._policy.open()
+
+    def close(self) -> None:
+        if self._policy:
+            self._policy.close()
+
+
+def lazy_agent(settings: Settings) -> Agent:
+    tools = make_tools(settings)
+    choice = choose_model(_on_own_gpu(settings))
+    profile = choice.profile(settings)
+    check_templates(profile)
+    return Agent(LazyPolicy(choice), tools, profile, settings)
+
+
+def lazy_policy(settings: Settings) -> Policy:
+    return LazyPolicy(choose_model(_on_own_gpu(settings)))
+
+
+def wake(agent: Agent) -> None:
+    """Load now, so that a model that cannot load ends the run and is not taken for a bad item."""
+    agent.policy.open().close()
+    for tool in agent.tools:
+        if isinstance(tool, Warmable):
+            tool.warm()
+
+
+def default_concurrency(agent: Agent) -> int:
+    backend = agent.policy.fingerprint["backend"]
+    on_gpu = backend == "local" and agent.settings.device != "cpu" and _gpu_count() > 0
+    return CONCURRENCY if backend == "endpoint" or on_gpu else CPU_CONCURRENCY
+
+
+def _on_own_gpu(settings: Settings) -> Settings:
+    rank = os.environ.get("LOCAL_RANK", "")
+    if settings.base_url or settings.device not in (None, "cuda") or not rank.isdecimal() or not _gpu_count():
+        return settings
+    return replace(settings, device=f"cuda:{int(rank) % _gpu_count()}")
+
+
+def _gpu_count() -> int:
+    try:
+        import torch
+    except ImportError:
+        return 0
+    return torch.cuda.device_count()
+
+
+def _fingerprint(choice: ModelChoice) -> Mapping[str, Any]:
+    """A checkpoint knows it without its weights, and an endpoint has nothing to load."""
+    checkpoint = getattr(choice.load, "__self__", None)
+    return checkpoint._fingerprint() if checkpoint else choice.load().fingerprint

@@ -1,0 +1,115 @@
+"""What a run is of: everything that must stay the same for its records to belong together."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from mmagent.errors import InputError
+from mmagent.files import read_text
+from mmagent.realx_bench.records import Slot
+
+FORMAT = 1
+FILE_NAME = "run.json"
+
+# A server may move, and mmagent may be upgraded, without changing what is measured.
+_INCIDENTAL = ("address", "version")
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    kind: str
+    revision: str
+
+    @property
+    def identity(self) -> str:
+        """A content hash stands for itself, while a hub commit covers all the splits of its repository."""
+        is_commit = re.fullmatch("[0-9a-f]{40}", self.revision)
+        return f"{self.revision} of {self.name}" if is_commit else self.revision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    data: Data
+    model: Mapping[str, Any]
+    harness: Mapping[str, Any]
+    providers: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 0
+    scorer: Mapping[str, Any]
+
+    # The extent of the run, which may change from one command to the next.
+    items: int
+    samples: int = 1
+    baseline: Mapping[str, Any] | None = None
+    """The harness of the paired attempts with no tools."""
+
+    @staticmethod
+    def load(folder: Path) -> "Manifest":
+        path = folder / FILE_NAME
+        if not path.is_file():
+            raise InputError(f"{folder}: not a run, as it has no {FILE_NAME}")
+        try:
+            stored = json.loads(read_text(path))
+            if isinstance(stored, dict) and stored.get("format", FORMAT) != FORMAT:
+                raise InputError(f"{path}: format {stored['format']!r} needs a newer mmagent")
+            return TypeAdapter(Manifest).validate_python(stored)
+        except (ValidationError, ValueError, RecursionError):
+            raise InputError(f"{path}: damaged, or not written by mmagent eval") from None
+
+    @cached_property
+    def scorer_digest(self) -> str:
+        return hashlib.sha256(json.dumps(flatten(self.scorer), sort_keys=True).encode()).hexdigest()[:8]
+
+    @property
+    def attempts(self) -> int:
+        return self.items * len(self.slots_at(0))
+
+    def slots_at(self, position: int) -> list[Slot]:
+        arms = (False, True) if self.baseline else (False,)
+        return [Slot(position, arm, sample) for arm in arms for sample in range(self.samples)]
+
+    def slots(self) -> Iterator[Slot]:
+        return (slot for position in range(self.items) for slot in self.slots_at(position))
+
+    def essentials(self) -> dict[str, Any]:
+        return flatten(
+            {
+                "data revision": self.data.identity,
+                "model": self.model,
+                "harness": self.harness,
+                "provider": self.providers,
+                "seed": self.seed,
+                "scorer": self.scorer,
+            }
+        )
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under names like `model adapter name`, less those that cannot affect a result."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name} ")
+        elif name not in _INCIDENTAL and value is not None:
+            flat[prefix + name] = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+    return flat
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Of two flattened mappings, in words."""
+
+    def shown(value: object) -> object:
+        return "none" if value in (None, "") else value
+
+    names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    if len(names) > 1:  # the digest of a prompt changes with most other settings
+        names = [name for name in names if not name.endswith(("prompts", "prompt"))] or names
+    return [f"{name}: {shown(before.get(name))} → {shown(after.get(name))}" for name in names]

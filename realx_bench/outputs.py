@@ -1,0 +1,75 @@
+"""The files that are made from a run's journal."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from mmagent.files import write_json
+from mmagent.realx_bench.records import Record
+from mmagent.realx_bench.report.page import render_report
+from mmagent.realx_bench.run import REPORT, RESULTS, SUMMARY, Run
+from mmagent.realx_bench.summary import summarize
+from mmagent.stop import Stop, Stopped
+
+log = logging.getLogger(__name__)
+
+
+def write_outputs(run: Run, stop: Stop) -> None:
+    """The page takes longest, so it is left out once `stop` has fired."""
+    if all(record.baseline for record in run):
+        return
+    summary = summarize(run)
+    _write_pieces(run.folder / RESULTS, _result_lines(run))
+    write_json(run.folder / SUMMARY, asdict(summary))
+    try:
+        _write_pieces(run.folder / REPORT, render_report(run, summary, stop))
+    except Stopped:
+        log.info("%s was not written; the same command writes it.", REPORT)
+
+
+def _result_lines(run: Run) -> Iterator[str]:
+    for _, group in groupby(run, lambda record: record.position):
+        records = list(group)
+        if main := [record for record in records if not record.baseline]:
+            first = main[0]
+            row = {"id": first.id, **_arm(main), "question": first.question}
+            row |= {"answers": first.answers, "tags": first.tags}
+            if bare := [record for record in records if record.baseline]:
+                row["baseline"] = _arm(bare)
+            yield json.dumps(row) + "\n"
+
+
+def _arm(samples: Sequence[Record]) -> dict[str, Any]:
+    """The first sample stands for the item, so that a row reads the same however many there are."""
+    row = _attempt(samples[0])
+    if len(samples) > 1:
+        row["accuracy"] = sum(record.correct for record in samples) / len(samples)
+        row["samples"] = list(map(_attempt, samples))
+    return row
+
+
+def _attempt(record: Record) -> dict[str, Any]:
+    return {
+        "prediction": record.prediction,
+        "correct": record.correct,
+        "error": record.error,
+        "explanation": record.cause or record.explanation,
+        "stop_reason": record.stop_reason,
+        "tool_calls": dict(record.calls),
+        "trajectory": str(record.folder) if record.stop_reason else None,
+    }
+
+
+def _write_pieces(path: Path, pieces: Iterable[str]) -> None:
+    """Atomically, without holding the whole file in memory."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            file.writelines(pieces)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

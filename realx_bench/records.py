@@ -1,0 +1,90 @@
+"""What a run keeps about each attempt at an item."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Literal, NamedTuple
+
+from mmagent.types import StopReason, Usage
+
+Failure = Literal["data", "model", "down", "tool", "crash"]
+ErrorKind = Failure | Literal["judge"]
+
+ERROR_KINDS: Mapping[ErrorKind, str] = {
+    "data": "bad row or image",
+    "model": "the model failed on this item",
+    "down": "the model was unreachable",
+    "tool": "a tool's service failed",
+    "crash": "unexpected exception",
+    "judge": "the judge gave no verdict",
+}
+
+
+class Slot(NamedTuple):
+    """An attempt's place in a run. Slots sort in the order of the data."""
+
+    position: int
+    baseline: bool
+    sample: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    id: str
+    position: int
+    """The item's place in the data, from 0."""
+    sample: int = 0
+    baseline: bool = False
+    """The attempt was made with no tools, to pair with one that had them."""
+    question: str = ""
+    answers: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    prediction: str | None = None
+    score: float | None = None
+    """None if the judge gave no verdict."""
+    explanation: str = ""
+    scorer: str = ""
+    """A digest of the scorer behind `score`; empty until it is scored."""
+    failure: Failure | None = None
+    cause: str = ""
+    """What went wrong, if there is a `failure`."""
+    stop_reason: StopReason | None = None
+    """None if no episode ran to its end, in which case there is no trajectory."""
+    turns: int = 0
+    calls: Mapping[str, int] = field(default_factory=dict)
+    """How often each tool was called."""
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def correct(self) -> bool:
+        return self.score == 1
+
+    @property
+    def error(self) -> ErrorKind | None:
+        """Why this attempt is not fair evidence about the model, even if its answer is right."""
+        return self.failure or ("judge" if self.score is None else None)
+
+    @property
+    def outcome(self) -> Literal["correct", "wrong", "error"]:
+        return "error" if self.error else "correct" if self.correct else "wrong"
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.position, self.baseline, self.sample)
+
+    @property
+    def subsets(self) -> tuple[str, ...]:
+        return tuple(tag for tag in self.tags if not tag.startswith("group:"))
+
+    @property
+    def cluster(self) -> str | int:
+        """Attempts that share it are not independent: samples of an item, or rotations of its options."""
+        return next((tag for tag in self.tags if tag.startswith("group:")), self.position)
+
+    @property
+    def folder(self) -> PurePosixPath:
+        """Of its trajectory, within the run. The position keeps it unique, and the id is for people."""
+        name = f"{self.position:06}-{re.sub(r'[^A-Za-z0-9_-]+', '_', self.id)[:40]}"
+        name += ".baseline" * self.baseline + f".{self.sample}" * (self.sample > 0)
+        return PurePosixPath("trajectories", name)

@@ -1,0 +1,62 @@
+"""Figures in words, the same in the terminal and on the page."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmagent.realx_bench.manifest import flatten
+from mmagent.realx_bench.statistics import Interval
+from mmagent.realx_bench.summary import Summary
+from mmagent.realx_bench.tally import ABILITIES
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def signed(share: float) -> str:
+    return f"{round(100 * share, 1) + 0.0:+.1f}"
+
+
+def span(interval: Interval) -> str:
+    return "–".join(map(percent, interval))
+
+
+def signed_span(interval: Interval) -> str:
+    return " to ".join(map(signed, interval))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{1000 * seconds:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def subset_title(name: str) -> str:
+    return name.capitalize() if name in ("average", *ABILITIES) else name
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"
+
+
+def provenance(summary: Summary) -> dict[str, str]:
+    harness = {name: value for name, value in summary.harness.items() if name != "tools"}
+    tools = [f"{tool} ({by})" if (by := summary.providers.get(tool)) else tool for tool in summary.tools]
+    judge = summary.scorer.get("judge")
+    return {
+        "Data": f"{summary.data.name}, revision {summary.data.revision}",
+        "Model": _model(summary.model),
+        "Tools": ", ".join(tools) or "none",
+        "Harness": f"mmagent {summary.harness['version']}, {_pairs(harness)}, seed {summary.seed}",
+        "Scorer": f"rules version {summary.scorer['rules']}, "
+        + (f"then the judge {_model(judge['model'])}" if judge else "no judge"),
+    }
+
+
+def _model(fingerprint: Mapping[str, Any]) -> str:
+    details = _pairs({name: value for name, value in fingerprint.items() if name != "name"})
+    return f"{fingerprint['name']} ({details})"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in flatten(values).items())

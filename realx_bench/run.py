@@ -1,0 +1,107 @@
+"""A run's folder: reading it, and holding it for writing."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from mmagent.errors import InputError
+from mmagent.files import write_json
+from mmagent.realx_bench.journal import Journal
+from mmagent.realx_bench.manifest import FILE_NAME, Manifest, differences
+from mmagent.realx_bench.records import Record, Slot
+
+JOURNAL = "journal.jsonl"
+RESULTS, SUMMARY, REPORT = "results.jsonl", "summary.json", "report.html"
+
+
+class Run:
+    """A run, finished or not. Iterating gives its scored records in data order, one in memory at a time."""
+
+    def __init__(self, folder: Path, manifest: Manifest, journal: Journal) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._journal = journal
+
+    @staticmethod
+    def open(folder: str | os.PathLike[str]) -> "Run":
+        path = Path(folder).expanduser()
+        return Run(path, Manifest.load(path), Journal(path / JOURNAL))
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._journal.read(self._scored())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self._scored())
+
+    @property
+    def complete(self) -> bool:
+        """Nothing is left for the same command to do."""
+        entries = self._journal.entries
+        return sum(entries[slot].error != "down" for slot in self._scored()) == self.manifest.attempts
+
+    def trajectory_folder(self, record: Record) -> Path | None:
+        """What to pass to `Trajectory.load`; None if the attempt failed before it had a trajectory."""
+        return self.folder / record.folder if record.stop_reason else None
+
+    def _scored(self) -> Iterator[Slot]:
+        entries, scorer = self._journal.entries, self.manifest.scorer_digest
+        return (slot for slot in self.manifest.slots() if slot in entries and entries[slot].scorer == scorer)
+
+
+def check_usable(folder: Path) -> None:
+    """Refuse a folder that holds something other than a run."""
+    if (folder / FILE_NAME).is_file():
+        Manifest.load(folder)
+    elif folder.exists() and not folder.is_dir():
+        raise InputError(f"--out {folder}: this is a file, not a folder")
+    elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise InputError(f"--out {folder}: it is not empty, and is not a run; choose a new folder")
+
+
+@contextmanager
+def hold(folder: Path) -> Iterator[Journal]:
+    """Be the folder's only writer. The system frees the lock however the process ends."""
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"--out {folder}: another process is running there now") from None
+    except OSError as error:
+        raise InputError(f"--out {folder}: not a folder that can be written to ({error.strerror})") from None
+    try:
+        yield Journal(folder / JOURNAL)
+    finally:
+        lock.release()
+
+
+def admit(folder: Path, journal: Journal, manifest: Manifest) -> None:
+    """Refuse to mix `manifest` into a run that was made another way."""
+    if not (folder / FILE_NAME).is_file():
+        return
+    if not (changes := differences(Manifest.load(folder).essentials(), manifest.essentials())):
+        return
+    if all(entry.error == "down" for entry in journal.entries.values()):
+        # No model ever answered, as after a mistyped name, so there is nothing to mix with.
+        journal.clear()
+        shutil.rmtree(folder / "trajectories", ignore_errors=True)
+        return
+    only_scorer = all(change.startswith("scorer") for change in changes)
+    advice = "pass --rejudge to score its answers again" if only_scorer else "choose another --out"
+    raise InputError(
+        f"{folder} holds a run with other settings ({'; '.join(changes)}). Restore them, or {advice}."
+    )
+
+
+def begin(folder: Path, manifest: Manifest) -> None:
+    """Reports go first, so that a kill never leaves one that disagrees with the journal."""
+    for name in (SUMMARY, RESULTS, REPORT):
+        (folder / name).unlink(missing_ok=True)
+    for abandoned in folder.glob(".*.partial"):
+        abandoned.unlink()
+    write_json(folder / FILE_NAME, asdict(manifest))

@@ -1,0 +1,257 @@
+"""Run an agent over a data set, resumably."""
+
+import errno
+import logging
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Container, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TypeAlias
+
+from mmagent.agent import Agent
+from mmagent.errors import InputError, MMAgentError
+from mmagent.realx_bench import run as folders
+from mmagent.realx_bench import team as teams
+from mmagent.realx_bench.attempts import Job, Worker
+from mmagent.realx_bench.datasets import Dataset
+from mmagent.realx_bench.journal import Journal
+from mmagent.realx_bench.loading import CONCURRENCY, default_concurrency, lazy_agent, wake
+from mmagent.realx_bench.manifest import Data, Manifest, differences
+from mmagent.realx_bench.outputs import write_outputs
+from mmagent.realx_bench.records import ERROR_KINDS, ErrorKind, Record, Slot
+from mmagent.realx_bench.run import Run
+from mmagent.scoring import Scorer
+from mmagent.settings import Settings
+from mmagent.stop import Stop, Stopped
+
+log = logging.getLogger(__name__)
+
+Progress: TypeAlias = Callable[[str, int, int | None], object]
+"""Gets a stage's name, how much of it is done, and its total if that is known."""
+
+MAX_PROBLEMS_SHOWN = 10
+
+
+def evaluate(
+    agent: Agent | Settings,
+    dataset: Dataset,
+    out: str | os.PathLike[str],
+    *,
+    scorer: Scorer | None = None,
+    limit: int | None = None,
+    samples: int = 1,
+    baseline: bool = False,
+    retry_failed: bool = False,
+    allow_bad_rows: bool = False,
+    concurrency: int | None = None,
+    progress: Progress | None = None,
+    stop: Stop | None = None,
+) -> Run | None:
+    """Make the attempts that `out` lacks, and write its reports.
+
+    Given settings in place of an agent, it loads the model only once the data and the folder have passed
+    their checks, and only if there is work. The run is not `complete` if `stop` fired or the model went
+    down; call again to go on. Under a launcher, every process but the first returns None.
+    """
+    folder, scorer, stop = Path(out).expanduser(), scorer or Scorer(), Stop(parent=stop)
+    settings = agent if isinstance(agent, Settings) else agent.settings
+    _check_options(settings, limit=limit, samples=samples, concurrency=concurrency)
+
+    def ready() -> AbstractContextManager[Agent]:
+        if isinstance(agent, Agent):
+            return nullcontext(agent)
+        return lazy_agent(replace(settings, index=settings.index or dataset.index))
+
+    with teams.join() as team:
+        if team and team.rank:
+            with suppress(Stopped), team.following(), ready() as own:
+                _follow(team, own, dataset, scorer, concurrency, stop)
+            return None
+        folders.check_usable(folder)
+        items = _check_data(dataset, limit, allow_bad_rows, progress, stop)
+        with ready() as own, _disk_watched(folder), folders.hold(folder) as journal:
+            manifest = _describe(own, dataset, scorer, items, samples, baseline)
+            folders.admit(folder, journal, manifest)
+            worker = Worker(own, scorer, manifest, folder, concurrency or default_concurrency(own))
+            return _lead(
+                team, worker, dataset, journal, _plan(journal, manifest, retry_failed), progress, stop
+            )
+
+
+def rejudge(
+    dataset: Dataset,
+    out: str | os.PathLike[str],
+    *,
+    scorer: Scorer | None = None,
+    concurrency: int | None = None,
+    progress: Progress | None = None,
+    stop: Stop | None = None,
+) -> Run | None:
+    """Score the answers in `out` again, with no agent. It returns as `evaluate` does."""
+    folder, scorer = Path(out).expanduser(), scorer or Scorer()
+    if os.environ.get("RANK", "0") != "0":
+        return None
+    before = Manifest.load(folder).data
+    if (now := _data(dataset)).identity != before.identity:
+        raise InputError(f"{folder} is a run on other data (revision {before.identity}, not {now.identity})")
+    with _disk_watched(folder), folders.hold(folder) as journal:
+        manifest = replace(Manifest.load(folder), scorer=scorer.fingerprint)
+        answered = {slot for slot in manifest.slots() if slot in journal.entries}
+        worker = Worker(None, scorer, manifest, folder, concurrency or CONCURRENCY)
+        return _lead(None, worker, dataset, journal, (set(), answered), progress, Stop(parent=stop))
+
+
+def _plan(journal: Journal, manifest: Manifest, retry_failed: bool) -> tuple[set[Slot], set[Slot]]:
+    """The slots that need an attempt, and those that need only a score."""
+    to_attempt, to_score, scorer = set(), set(), manifest.scorer_digest
+    for slot in manifest.slots():
+        entry = journal.entries.get(slot)
+        if entry is None or entry.error == "down" or (retry_failed and entry.error not in (None, "judge")):
+            to_attempt.add(slot)
+        elif entry.scorer != scorer or (retry_failed and entry.error):
+            to_score.add(slot)
+    return to_attempt, to_score
+
+
+def _lead(
+    team: teams.Team | None,
+    worker: Worker,
+    dataset: Dataset,
+    journal: Journal,
+    plan: tuple[set[Slot], set[Slot]],
+    progress: Progress | None,
+    stop: Stop,
+) -> Run:
+    (to_attempt, to_score), manifest, folder = plan, worker.manifest, worker.folder
+    stage = "Answering" if to_attempt else "Scoring"
+    done = manifest.attempts - len(to_attempt) - len(to_score)
+    reported: set[ErrorKind] = set()
+    lock = threading.Lock()
+
+    def keep(record: Record) -> None:
+        nonlocal done
+        with lock:
+            journal.append(record)
+            done += 1
+            if record.scorer and (kind := record.error) and kind not in reported:
+                reported.add(kind)
+                cause = record.cause or record.explanation
+                log.warning("Item %.80s: %s. %s", record.id, ERROR_KINDS[kind], cause)
+            if progress:
+                progress(stage, done, manifest.attempts)
+
+    def jobs() -> Iterator[Job]:
+        for job in _jobs(dataset, manifest, to_attempt | to_score if to_score else to_attempt):
+            if job.slot in to_score:
+                (answered,) = journal.read([job.slot])
+                yield job._replace(answered=answered)
+            elif team is None or team.claim(job.slot):
+                yield job
+
+    if done and worker.agent:
+        log.info("%s of %s attempts are already done.", f"{done:,}", f"{manifest.attempts:,}")
+    folders.begin(folder, manifest)
+    with team.leading(manifest, to_attempt, folder, keep, stop) if team else nullcontext():
+        if to_attempt and worker.agent and not stop.fired:
+            wake(worker.agent)
+        if to_attempt or to_score:
+            if progress:
+                progress(stage, done, manifest.attempts)
+            worker.work(jobs(), keep, stop)
+    run = Run(folder, manifest, journal)
+    write_outputs(run, stop)
+    return run
+
+
+def _follow(
+    team: teams.Team, agent: Agent, dataset: Dataset, scorer: Scorer, concurrency: int | None, stop: Stop
+) -> None:
+    manifest, slots = team.plan(stop)
+    own = _describe(agent, dataset, scorer, manifest.items, manifest.samples, bool(manifest.baseline))
+    if changes := differences(manifest.essentials(), own.essentials()):
+        raise InputError(f"process {team.rank} differs from the first ({'; '.join(changes)})")
+    if not slots:
+        return
+    wake(agent)
+    with tempfile.TemporaryDirectory(prefix="mmagent-eval-") as name:
+        scratch = Path(name)
+        jobs = (job for job in _jobs(dataset, manifest, slots) if team.claim(job.slot))
+        worker = Worker(agent, scorer, manifest, scratch, concurrency or default_concurrency(agent))
+        worker.work(jobs, lambda record: team.send(record, scratch, stop), stop)
+
+
+def _jobs(dataset: Dataset, manifest: Manifest, wanted: Container[Slot]) -> Iterator[Job]:
+    for position, row in enumerate(islice(dataset.rows(), manifest.items)):
+        yield from (Job(row, slot) for slot in manifest.slots_at(position) if slot in wanted)
+
+
+def _check_options(settings: Settings, **counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise InputError(f"--{name}: must be at least 1, not {count}")
+    if counts["samples"] != 1 and settings.temperature == 0:
+        raise InputError(
+            "--samples would repeat one greedy answer; add a temperature, as in --temperature 0.7"
+        )
+
+
+def _check_data(
+    dataset: Dataset, limit: int | None, allow_bad_rows: bool, progress: Progress | None, stop: Stop
+) -> int:
+    def checked(rows: int) -> None:
+        stop.check()
+        if progress:
+            progress("Checking the data", rows, None)
+
+    report = dataset.check(limit, checked)
+    if report.problems and not allow_bad_rows:
+        lines = report.problems[:MAX_PROBLEMS_SHOWN]
+        if more := len(report.problems) - len(lines):
+            lines.append(f"... and {more:,} more")
+        raise InputError(
+            "\n".join([*lines, "Fix the data, or pass --allow-bad-rows to count these as errors."])
+        )
+    return report.n
+
+
+def _describe(
+    agent: Agent, dataset: Dataset, scorer: Scorer, items: int, samples: int, baseline: bool
+) -> Manifest:
+    tools, providers = agent.harness["tools"], {}
+    if baseline and not tools:
+        raise InputError("--baseline pairs tools with no tools, but this run has none to begin with")
+    if {"search", "image_search"} & set(tools):
+        from mmagent.tools.search import describe_providers
+
+        providers = {tool: name for tool, name in describe_providers(agent.settings).items() if tool in tools}
+    return Manifest(
+        data=_data(dataset),
+        model=dict(agent.policy.fingerprint),
+        harness=agent.harness,
+        providers=providers,
+        seed=agent.settings.seed or 0,
+        scorer=scorer.fingerprint,
+        items=items,
+        samples=samples,
+        baseline=agent.with_tools(()).harness if baseline else None,
+    )
+
+
+def _data(dataset: Dataset) -> Data:
+    return Data(dataset.name, dataset.kind, dataset.revision)
+
+
+@contextmanager
+def _disk_watched(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise MMAgentError(
+            f"{folder}: {error.strerror}. What was finished is kept; make room, then run the same command."
+        ) from None

@@ -1,0 +1,157 @@
+"""A run's figures. `summary.json`, the terminal and the HTML report all show this one object."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from mmagent.errors import InputError
+from mmagent.realx_bench.manifest import Data, Manifest
+from mmagent.realx_bench.published import Quoted, quote
+from mmagent.realx_bench.records import ErrorKind
+from mmagent.realx_bench.run import Run
+from mmagent.realx_bench.statistics import Interval
+from mmagent.realx_bench.tally import (
+    ABILITIES,
+    Arm,
+    Estimate,
+    Gap,
+    by_subset,
+    estimate,
+    gap,
+    tally,
+    without_errors,
+)
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    calls: int = 0
+    attempts: int = 0
+    """Those that called it at least once."""
+    correct: int = 0
+
+
+@dataclass(frozen=True)
+class Baseline:
+    overall: Estimate
+    subsets: Mapping[str, Estimate]
+    gain: Gap | None
+    """With tools, less without."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """Only `baseline` tells of the attempts with no tools."""
+
+    format: int = FORMAT
+    n: int
+    accuracy: float
+    """Over all attempts, those with errors included."""
+    interval: Interval
+    errors: int
+    subsets: Mapping[str, Estimate]
+    complete: bool
+    samples: int
+    attempts: int
+    any_correct: float
+    """The share of items with at least one right sample."""
+    error_kinds: Mapping[ErrorKind, int]
+    without_errors: Estimate | None
+    baseline: Baseline | None
+    tool_rate: float
+    """The share of attempts that called any tool."""
+    tools: Mapping[str, ToolUse]
+    stop_reasons: Mapping[str, int]
+    usage: Mapping[str, float]
+    """Totals over attempts, which overlap in time."""
+    data: Data
+    model: Mapping[str, Any]
+    harness: Mapping[str, Any]
+    providers: Mapping[str, str]
+    seed: int
+    scorer: Mapping[str, Any]
+    notes: tuple[str, ...]
+    """What a reader must know before trusting the figures."""
+    quoted: Quoted | None
+
+    @property
+    def overall(self) -> Estimate:
+        return Estimate(self.n, self.accuracy, self.interval, self.errors)
+
+
+def summarize(run: Run) -> Summary:
+    manifest, (main, bare) = run.manifest, tally(run)
+    if not main:
+        raise InputError(f"{run.folder}: no item has been scored yet")
+    tools = dict.fromkeys(manifest.harness["tools"], ToolUse())
+    errors: Counter[ErrorKind] = Counter()
+    stops: Counter[str] = Counter()
+    usage: Counter[str] = Counter()
+    attempts = with_tools = 0
+    for record in (record for record in run if not record.baseline):
+        attempts += 1
+        with_tools += bool(record.calls)
+        errors.update([record.error] if record.error else [])
+        stops.update([record.stop_reason] if record.stop_reason else [])
+        usage.update(vars(record.usage), turns=record.turns)
+        for name, calls in record.calls.items():
+            use = tools.get(name, ToolUse())
+            tools[name] = ToolUse(use.calls + calls, use.attempts + 1, use.correct + record.correct)
+
+    subsets, sound = _subsets(main), without_errors(main)
+    in_realx_schema = manifest.data.kind == "realx" or (
+        manifest.data.kind == "custom" and set(ABILITIES[:3]) <= subsets.keys()
+    )
+    summary = Summary(
+        **asdict(estimate(main)),
+        subsets=subsets,
+        complete=run.complete,
+        samples=manifest.samples,
+        attempts=attempts,
+        any_correct=sum(item.correct > 0 for item in main.values()) / len(main),
+        error_kinds=dict(errors.most_common()),
+        without_errors=estimate(sound) if sound else None,
+        baseline=Baseline(estimate(bare), _subsets(bare), gap(main, bare)) if bare else None,
+        tool_rate=with_tools / attempts,
+        tools=tools,
+        stop_reasons=dict(stops.most_common()),
+        usage={name: round(total, 3) for name, total in usage.items()},
+        data=manifest.data,
+        model=manifest.model,
+        harness=manifest.harness,
+        providers=manifest.providers,
+        seed=manifest.seed,
+        scorer=manifest.scorer,
+        notes=(),
+        quoted=quote(manifest.harness["tools"], manifest.data.kind == "realx") if in_realx_schema else None,
+    )
+    return replace(summary, notes=tuple(_notes(summary, manifest)))
+
+
+def _subsets(arm: Arm) -> dict[str, Estimate]:
+    return {name: estimate(part) for name, part in by_subset(arm).items()}
+
+
+def _notes(summary: Summary, manifest: Manifest) -> Iterator[str]:
+    if not summary.complete:
+        yield f"Unfinished: the run is of {manifest.items:,} items. The same command resumes it."
+    if summary.data.kind == "practice":
+        yield "This is the synthetic practice set. Its scores say nothing about any published benchmark."
+    if summary.model["backend"] == "scripted":
+        yield "Scripted: the answers come from a program, not from a model."
+    needs_search = "search" in summary.subsets or summary.data.kind == "mmsearch"
+    if needs_search and "search" not in summary.tools:
+        lacking = "No text search" if "image_search" in summary.tools else "No search tool"
+        yield f"{lacking}: some of these items need search, and were run without it."
+    elif needs_search and "image_search" not in summary.tools:
+        yield "No image search: some of these items may need it, and were run with text search only."
+    if summary.errors:
+        yield (
+            f"{summary.errors:,} of {summary.attempts:,} attempts had an error. They stay in the accuracy, "
+            "as wrong unless a right answer was given. --retry-failed runs them again."
+        )
+    if summary.baseline and (count := summary.baseline.overall.errors):
+        yield f"{count:,} of the attempts with no tools had an error."

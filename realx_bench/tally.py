@@ -1,0 +1,108 @@
+"""A run reduced to a few numbers an item, from which every accuracy and difference is computed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from mmagent.realx_bench.records import Record
+from mmagent.realx_bench.statistics import Difference, Interval, cluster, paired, proportion
+
+ABILITIES = ("perception", "reasoning", "search", "integration")
+
+
+class Item(NamedTuple):
+    cluster: str | int
+    subsets: tuple[str, ...]
+    attempts: int = 0
+    correct: int = 0
+    errors: int = 0
+    correct_without_errors: int = 0
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / self.attempts
+
+
+Arm: TypeAlias = Mapping[int, Item]
+"""The items that one agent attempted, by their position in the data."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    n: int
+    """Items, however many samples each has."""
+    accuracy: float
+    interval: Interval
+    errors: int
+
+
+def tally(records: Iterable[Record]) -> tuple[Arm, Arm]:
+    """The run's own attempts, and its baseline's."""
+    arms: tuple[dict[int, Item], dict[int, Item]] = ({}, {})
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for record in records:
+        arm, subsets = arms[record.baseline], record.subsets
+        item = arm.get(record.position) or Item(record.cluster, shared.setdefault(subsets, subsets))
+        arm[record.position] = item._replace(
+            attempts=item.attempts + 1,
+            correct=item.correct + record.correct,
+            errors=item.errors + bool(record.error),
+            correct_without_errors=item.correct_without_errors + (record.outcome == "correct"),
+        )
+    return arms
+
+
+def by_subset(arm: Arm) -> dict[str, Arm]:
+    """RealX-Bench's abilities first, in the paper's order."""
+    subsets: dict[str, dict[int, Item]] = {}
+    for position, item in arm.items():
+        for name in item.subsets:
+            subsets.setdefault(name, {})[position] = item
+    names = [*(name for name in ABILITIES if name in subsets), *sorted(subsets.keys() - set(ABILITIES))]
+    return {name: subsets[name] for name in names}
+
+
+def without_errors(arm: Arm) -> Arm:
+    """Attempts with an error go whether right or wrong; dropping only the wrong ones would flatter."""
+    return {
+        position: item._replace(attempts=left, correct=item.correct_without_errors, errors=0)
+        if item.errors
+        else item
+        for position, item in arm.items()
+        if (left := item.attempts - item.errors)
+    }
+
+
+def estimate(arm: Arm) -> Estimate:
+    outcomes = (
+        (item.cluster, float(n < item.correct)) for item in arm.values() for n in range(item.attempts)
+    )
+    accuracy, interval = proportion(cluster(outcomes))
+    return Estimate(len(arm), accuracy, interval, sum(item.errors for item in arm.values()))
+
+
+def contrast(terms: Sequence[tuple[float, Arm]]) -> Difference | None:
+    """A weighted sum of accuracies, item by item, over the items that all the arms share."""
+    changes = [
+        (item.cluster, sum(weight * arm[position].accuracy for weight, arm in terms))
+        for position, item in terms[0][1].items()
+        if all(position in arm for _, arm in terms)
+    ]
+    return paired(changes) if changes else None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """How one arm differs from another, on the same items."""
+
+    overall: Difference
+    without_errors: Difference | None
+    subsets: Mapping[str, Difference]
+
+
+def gap(arm: Arm, reference: Arm) -> Gap | None:
+    if (overall := contrast([(1, arm), (-1, reference)])) is None:
+        return None
+    subsets = {name: contrast([(1, part), (-1, reference)]) for name, part in by_subset(arm).items()}
+    clean = contrast([(1, without_errors(arm)), (-1, without_errors(reference))])
+    return Gap(overall, clean, {name: found for name, found in subsets.items() if found})
