@@ -1,82 +1,141 @@
 """Whether a query shows an indexed image.
 
 Matched features only propose how the two line up: a shared frame or line of text gives plenty of them. The
-verdict comes from laying the query over the indexed image and comparing all that they both show.
+verdict comes from laying the query over the indexed image and comparing the edges in all that both show.
+The thresholds were set on the `tune` split of benchmarks/index.py.
 """
-
-from collections.abc import Iterator
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
+from mmagent.tools.index import align
 from mmagent.tools.index.features import Features, Floats
 
-MIN_AGREEMENT = 0.8
+Mask = NDArray[np.bool_]
 
-_MOST_PAIRS = 200
-_MIN_INLIERS = 3
-_POSES_TRIED = 3
 _SIDE = 128
 _MIN_SIDE = 24
 _MIN_COVERAGE = 0.06
+_NOISE = 0.5  # the squared slope of compression noise
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+# Any two edges can be lined up, so a pose on few features needs the same colours, or the whole image.
+_FIRM_ANCHORS = 10
+_SAME_COLOUR = 2.0
+_WHOLE = 0.9
+_MIN_IF_FIRM, _MIN_IF_SAME_COLOUR, _MIN_IF_WHOLE = 0.75, 0.6, 0.92
+_MIN_IN_ANY_PATCH = 0.55
 
 
-def agreement(query: Image.Image, query_features: Features, image: Image.Image, features: Features) -> float:
-    """From 0 to 1: how much of `image`, where the query covers it, looks the same in the query."""
-    poses = list(_poses(query_features, features))
-    if abs(np.log(query.width / query.height * image.height / image.width)) < 0.05:
-        poses.append(np.eye(3, dtype=np.float32))  # a smooth image has no features, but may be a whole copy
-    return max((_compare(query, image, pose) for pose in poses), default=0.0)
+def score(query: Image.Image, query_features: Features, image: Image.Image, features: Features) -> float:
+    """Up to 1 for a perfect copy, and 0 unless `query` shows `image` or a part of it."""
+    poses = list(align.by_features(query_features, features))
+    if all(pose.anchors < _FIRM_ANCHORS for pose in poses):
+        poses += align.by_colour(query, image)
+    return max((_score_pose(query, image, pose) for pose in poses), default=0.0)
 
 
-def _poses(query: Features, image: Features) -> Iterator[Floats]:
-    """Likely homographies from the image to the query, both measured in shares of their longest side."""
-    if min(len(query.frames), len(image.frames)) < _MIN_INLIERS:
-        return
-    cosines = image.descriptors @ query.descriptors.T
-    partners, best = cosines.argmax(axis=1), cosines.max(axis=1)
-    own = np.argsort(-best)[: min(_MOST_PAIRS, int((best > 0.88).sum()))]
-    here, there = image.frames[own], query.frames[partners[own]]
-    # Each pair implies a scale, a turn and a shift. As complex numbers: there = factor * here + shift.
-    start, end = here[:, 0] + 1j * here[:, 1], there[:, 0] + 1j * there[:, 1]
-    factors = there[:, 2] / here[:, 2] * np.exp(1j * (there[:, 3] - here[:, 3]))
-    reach = factors[:, None] * (start - start[:, None])
-    fits = np.abs(end[:, None] + reach - end) < 0.015 * np.abs(factors[:, None]) + 0.15 * np.abs(reach)
-    fits &= np.abs(factors - factors[:, None]) < 0.35 * np.abs(factors[:, None])
-    for _ in range(_POSES_TRIED):
-        if not fits.size or (inliers := fits[fits.sum(axis=1).argmax()].copy()).sum() < _MIN_INLIERS:
-            return
-        tolerance = 0.01 * float(np.median(np.abs(factors[inliers])))
-        source, target = here[inliers, :2].copy(), there[inliers, :2].copy()
-        similarity, kept = cv2.estimateAffinePartial2D(source, target, ransacReprojThreshold=tolerance)
-        if similarity is not None and kept.sum() >= _MIN_INLIERS:
-            yield np.vstack([similarity, [0, 0, 1]]).astype(np.float32)
-        if inliers.sum() >= 10 and kept.sum() < 0.8 * inliers.sum():  # stretched, or seen at an angle
-            homography, _ = cv2.findHomography(here[:, :2].copy(), there[:, :2].copy(), cv2.RANSAC, tolerance)
-            if homography is not None:
-                yield homography.astype(np.float32)
-        fits[inliers], fits[:, inliers] = False, False
-
-
-def _compare(query: Image.Image, image: Image.Image, pose: Floats) -> float:
-    zoom = float(np.sqrt(abs(np.linalg.det(pose[:2, :2])))) * max(query.size)
-    side = min(_SIDE, zoom)
-    if not side >= _MIN_SIDE:
+def _score_pose(query: Image.Image, image: Image.Image, pose: align.Pose) -> float:
+    if not (overlay := _overlay(query, image, pose)):
         return 0.0
-    ours, theirs = _scaled(image, side / max(image.size)), _scaled(query, side / zoom)
-    warp = (
-        np.diag([max(theirs.shape[:2]), max(theirs.shape[:2]), 1]) @ pose @ np.diag([1 / side, 1 / side, 1])
-    )
-    size, flags = ours.shape[1::-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    covered = cv2.warpPerspective(np.ones(theirs.shape[:2], np.float32), warp, size, flags=flags) > 0.99
+    ours, theirs, covered = overlay
+    backdrop = _backdrop(ours)
+    if _is_grey(ours) or _is_grey(theirs):
+        ours, theirs = ours @ _LUMA, theirs @ _LUMA
+    counted = covered & _grown(~backdrop, 1)
+    if counted.sum() < (_MIN_SIDE / 2) ** 2 or not (inside := covered & ~backdrop).any():
+        return 0.0
+    colour_error = float(np.median(np.abs(ours - theirs)[inside]))
+    if pose.anchors >= _FIRM_ANCHORS:
+        needed = _MIN_IF_FIRM
+    elif colour_error <= _SAME_COLOUR:
+        needed = _MIN_IF_SAME_COLOUR
+    elif covered.mean() >= _WHOLE:
+        needed = _MIN_IF_WHOLE
+    else:
+        return 0.0
+    overall, worst_patch = _agreement(_edges(ours, counted), _edges(theirs, counted), counted, backdrop)
+    if overall < needed or worst_patch < _MIN_IN_ANY_PATCH:
+        return 0.0
+    return overall - min(colour_error, 50) / 500  # of two colourings of a logo, the nearer comes first
+
+
+def _overlay(query: Image.Image, image: Image.Image, pose: align.Pose) -> tuple[Floats, Floats, Mask] | None:
+    """The image, the query warped onto it with the same sharpness, and where the query reaches."""
+    side_in_query = float(np.sqrt(abs(np.linalg.det(pose.matrix[:2, :2])))) * max(query.size)
+    if not side_in_query >= _MIN_SIDE:
+        return None
+    side = min(_SIDE, side_in_query)
+    ours, theirs = align.scaled(image, side / max(image.size)), align.scaled(query, side / side_in_query)
+    warp = align.to_pixels(max(query.size) * side / side_in_query) @ pose.matrix
+    warp = warp @ np.linalg.inv(align.to_pixels(side))
+    size, flags = (ours.shape[1], ours.shape[0]), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    reached = cv2.warpPerspective(np.ones(theirs.shape[:2], np.float32), warp, size, flags=flags)
+    covered = ~_grown(reached < 0.99, 1)
     if covered.mean() < _MIN_COVERAGE:
-        return 0.0
-    theirs = cv2.warpPerspective(theirs, warp, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    a, b = (cv2.GaussianBlur(each.mean(axis=2), (0, 0), 1)[covered] for each in (ours, theirs))
-    return float(np.nan_to_num(np.corrcoef(a, b)[0, 1]))
+        return None
+    warped = cv2.warpPerspective(theirs, warp, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return ours, np.asarray(warped, np.float32), covered
 
 
-def _scaled(image: Image.Image, scale: float) -> Floats:
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    return np.asarray(image.resize(size, Image.Resampling.BILINEAR), np.float32)
+def _agreement(ours: Floats, theirs: Floats, counted: Mask, backdrop: Mask) -> tuple[float, float]:
+    """The share of edges that coincide: overall, and in the worst patch near the middle.
+
+    The middle counts most, since frames, captions and watermarks keep to the margins.
+    """
+    alike = _dot(ours, theirs)
+    # A logo's outline may be darker than one backdrop and lighter than another, so only its direction counts.
+    outline = counted & _grown(backdrop, 2)
+    alike[outline] = _parallel(ours[outline], theirs[outline])
+    strength = (_dot(ours, ours) + _dot(theirs, theirs)) / 2 * counted
+    unlike = strength - alike * counted
+    rows, columns = (np.linspace(-0.5, 0.5, length) for length in counted.shape)
+    radius = np.hypot(rows[:, None], columns)
+    weights = np.exp(-((radius / 0.25) ** 2) / 2)
+    if (total := (strength * weights).sum()) < 1:
+        return 0.0, 0.0  # both are blank
+    patch = (max(counted.shape) // 5,) * 2
+    patches = cv2.blur(unlike, patch) / (cv2.blur(strength, patch) + 0.3 * strength[counted].mean())
+    return float(1 - (unlike * weights).sum() / total), float(1 - (patches * (radius < 0.3)).max())
+
+
+def _edges(pixels: Floats, counted: Mask) -> Floats:
+    """(height, width, channel, axis): slopes, levelled so that faint and strong edges count much the same."""
+    smooth = cv2.GaussianBlur(pixels, (0, 0), 1)
+    along = [np.atleast_3d(cv2.Sobel(smooth, cv2.CV_32F, dx, 1 - dx, scale=1 / 8)) for dx in (1, 0)]
+    slopes = np.stack(along, axis=3).astype(np.float32)
+    power = _dot(slopes, slopes)
+    typical = np.sqrt(power[counted]).mean() ** 2
+    return np.asarray(slopes / np.sqrt(power + typical + _NOISE)[:, :, None, None], np.float32)
+
+
+def _dot(ours: Floats, theirs: Floats) -> Floats:
+    return np.asarray(np.einsum("...ca,...ca->...", ours, theirs))
+
+
+def _parallel(ours: Floats, theirs: Floats) -> Floats:
+    """As `_dot`, but blind to each edge's sign and colour: the cosine of twice the angle between them."""
+    tensors = [np.einsum("nca,ncb->nab", slopes, slopes) for slopes in (ours, theirs)]
+    powers = _dot(ours, ours) * _dot(theirs, theirs)
+    return np.asarray((2 * _dot(*tensors) - powers) / np.sqrt(powers + 1e-6), np.float32)
+
+
+def _backdrop(pixels: Floats) -> Mask:
+    """The plain ground round a logo or product, in whose place the query may show anything."""
+    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    colour = np.median(rim, axis=0)
+    if (np.abs(rim - colour).max(axis=1) < 3).mean() < 0.5:
+        return np.zeros(pixels.shape[:2], bool)
+    plain = np.pad(np.abs(pixels - colour).max(axis=2) < 10, 1, constant_values=True)
+    _, regions = cv2.connectedComponents(plain.astype(np.uint8), connectivity=4)
+    return np.asarray(regions[1:-1, 1:-1] == regions[0, 0])
+
+
+def _is_grey(pixels: Floats) -> bool:
+    return bool(np.ptp(pixels[::4, ::4], axis=2).mean() < 2)
+
+
+def _grown(mask: Mask, by: int) -> Mask:
+    return np.asarray(cv2.dilate(mask.astype(np.uint8), np.ones((2 * by + 1,) * 2, np.uint8)), bool)

@@ -40,7 +40,10 @@ def embed(images: list[Image.Image]) -> NDArray[np.float32]:
 def _model() -> Any:
     """On the CPU, which leaves the accelerator's memory to the agent's own model."""
     from transformers import Dinov2Model
+    from transformers.utils import logging
 
+    had_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()  # it would cut across the build's own, or an agent's streamed reply
     try:
         try:
             return Dinov2Model.from_pretrained(MODEL, local_files_only=True, use_safetensors=True).eval()
@@ -49,3 +52,6 @@ def _model() -> Any:
     except Exception as error:  # the hub's client fails in many ways
         cause = " ".join(str(error).split())[:200]
         raise UnavailableError(f"Could not load {MODEL}, which image search needs ({cause})") from None
+    finally:
+        if had_bars:
+            logging.enable_progress_bar()

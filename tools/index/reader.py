@@ -86,14 +86,14 @@ class Index:
             cosines = build.shortlist.find(vector, features, limit) if build.shortlist else {}
             rows = {entry: _row(database, entry) for entry in cosines}
         scores = {
-            entry: confirm.agreement(
+            entry: confirm.score(
                 query, features, load_image(row["thumbnail"]).pixels, Features.from_bytes(row["features"])
             )
             for entry, row in rows.items()
         }
         # Beside a clear match, a weaker one is a look-alike.
-        enough = max(confirm.MIN_AGREEMENT, max(scores.values(), default=0) - _RUNNER_UP_MARGIN)
-        matches = [entry for entry in rows if scores[entry] >= enough]
+        enough = max(0, max(scores.values(), default=0) - _RUNNER_UP_MARGIN)
+        matches = [entry for entry in rows if scores[entry] > enough]
         matches.sort(key=lambda entry: (-round(scores[entry], 3), -cosines[entry]))
         entries = [_entry(rows[entry]) for entry in matches[: max(limit, 0)]]
         return [replace(entry, text=next(passages(entry.text), "")) for entry in entries]

@@ -5,6 +5,7 @@ embedding is mostly background. They are searched by Hamming embedding (Jégou e
 under its nearest visual word, with 128 bits that say where it lies from that word.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from numpy.typing import NDArray
 
 from mmagent.tools.index.features import Features, Floats
 
-_BY_EMBEDDING = 8
-_BY_FEATURES = 12
+_BY_EMBEDDING = 10
+_BY_FEATURES = 10
 _MOST_WORDS = 1024
 _SAMPLES_A_WORD = 24
 _WORDS_TRIED = 3
-_NEAR_BITS = 20.0
+_FAR_BITS = 40
+_RIVALS = 6
 
 Signatures = NDArray[np.uint64]
 
@@ -64,19 +66,29 @@ class Shortlist:
         ]
         return {int(self._ids[row]): float(cosines[row]) for row in rows}
 
-    def _votes(self, descriptors: Floats) -> Floats:
-        votes = np.zeros(len(self._ids), np.float32)
-        nearest = np.argsort(-_closeness(descriptors, self._words), axis=1)[:, :_WORDS_TRIED]
-        for cell in np.unique(nearest):
-            filed = slice(self._starts[cell], self._starts[cell + 1])
-            asked = _signatures(descriptors[(nearest == cell).any(axis=1)], self._words[cell])
-            halves = np.bitwise_count(asked.T[:, :, None] ^ self._signatures[filed].T[:, None, :])
-            distances = halves[0] + halves[1]  # (asked, filed)
-            askers, matches = np.nonzero(distances < 2 * _NEAR_BITS)
-            weights = np.exp(-((distances[askers, matches] / _NEAR_BITS) ** 2))
+    def _votes(self, descriptors: Floats) -> NDArray[np.float64]:
+        """Each feature votes for the few images that match it better than the others do."""
+        votes = np.zeros(len(self._ids))
+        for descriptor, closeness in zip(descriptors, _closeness(descriptors, self._words), strict=True):
+            cells = np.argpartition(-closeness, min(_WORDS_TRIED, len(closeness)) - 1)[:_WORDS_TRIED]
+            owners, distances = [], []
+            for cell, signature in zip(cells, _signatures(descriptor, self._words[cells]), strict=True):
+                filed = slice(self._starts[cell], self._starts[cell + 1])
+                low, high = (
+                    np.bitwise_count(self._signatures[filed, half] ^ signature[half]) for half in (0, 1)
+                )
+                near = np.flatnonzero(low + high < _FAR_BITS)
+                owners += self._owners[filed][near].tolist()
+                distances += (low[near] + high[near]).tolist()
+            best: dict[int, float] = {}
+            for distance, owner in sorted(zip(distances, owners, strict=True)):
+                best.setdefault(owner, math.exp(-((2.5 * distance / _FAR_BITS) ** 2)))
+                if len(best) == _RIVALS:
+                    break
             # A feature that many images have, like a letter or a frame's corner, says little about any.
-            weights /= np.sqrt(1 + np.bincount(askers, weights)[askers])
-            np.add.at(votes, self._owners[filed][matches], weights.astype(np.float32))
+            common = min(best.values()) if len(best) == _RIVALS else 0
+            for owner, weight in best.items():
+                votes[owner] += weight - common
         return votes
 
 
