@@ -1,0 +1,115 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from mmagent import ServiceError
+from mmagent.realx_bench import evaluate
+from mmagent.realx_bench.report import page as report_page
+from tests.realx_bench.quiz import agent_of, number_in, quiz, solver
+from tests.scripted import answer
+
+MARKUP = "</script></template><!--<img src=x onerror=document.title='ran'><think>"
+
+
+def script(messages):
+    odd = {1: answer(MARKUP.removesuffix("<think>")), 2: ServiceError(MARKUP)}
+    return odd.get(number_in(messages)) or solver(right_with_crop=lambda n: n in (4, 5))(messages)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, timeout=180_000)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    rows = {1: {"id": MARKUP, "query": f"Double #1. {MARKUP}{'W' * 300}", "category": MARKUP}}
+    evaluate(agent_of(script, MARKUP), quiz(folder, 30, rows), folder / "run", baseline=True)
+    return shutil.move(folder / "run/report.html", folder / "alone.html")
+
+
+@pytest.fixture
+def show(browser):
+    """No page may log an error, which a breach of its policy does, or ask for anything but itself."""
+    problems = []
+
+    def open_page(path, **options):
+        page = browser.new_page(offline=True, **options)
+        page.set_default_timeout(120_000)
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", problems.append)
+        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert not problems
+
+
+def listed(page):
+    return [facts.split(" · ")[0] for facts in page.locator(".facts").all_text_contents()]
+
+
+def test_filters_narrow_the_list(show, report):
+    page = show(report)
+    assert len(listed(page)) == 25
+    page.click("#more")
+    assert len(listed(page)) == 30 and page.is_hidden("#more")
+    page.select_option("#subset", "reasoning")
+    page.select_option("#outcome", "wrong")
+    assert listed(page) == ["q3", "q15", "q27"]
+    page.fill("#text", "DOUBLE #15")
+    assert listed(page) == ["q15"]
+
+    page = show(report)
+    page.select_option("#tool", "crop")
+    assert listed(page) == ["q4", "q5"]
+    page.select_option("#arm", "baseline")
+    assert page.inner_text("#count") == "0 of 30 attempts."
+
+
+def test_a_trajectory_shows_its_images_with_the_crop_box_in_place(show, report):
+    page = show(report)
+    page.locator("summary").nth(4).click()
+    page.wait_for_selector(".mm-trajectory")
+    sizes = page.evaluate("Promise.all([...document.images].map(i => i.decode().then(() => i.naturalWidth)))")
+    assert sizes == [96, 48]
+    image = page.locator(".mm-frame img").first.bounding_box()
+    box = page.locator(".mm-box").evaluate("box => box.getBoundingClientRect().toJSON()")
+    placed = [box["x"] - image["x"], box["y"] - image["y"], box["width"], box["height"]]
+    assert placed == pytest.approx([48, 16, 48, 32], abs=1)
+
+
+def test_markup_stays_text_and_the_page_fits_a_phone(show, report):
+    page = show(report, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    for number in (1, 2):
+        page.locator("summary").nth(number).click()
+        assert MARKUP in page.locator(".item").nth(number).locator(".mm-trajectory").inner_text()
+    assert page.title() == f"{MARKUP} on quiz.jsonl"
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_large_run_keeps_a_trajectory_of_each_outcome_and_names_the_rest(show, tmp_path, monkeypatch):
+    monkeypatch.setattr(report_page, "MAX_TRAJECTORIES", 3)
+    monkeypatch.setattr(report_page, "MAX_ROWS", 8)
+    evaluate(agent_of(script), quiz(tmp_path), tmp_path / "run")
+    page = show(tmp_path / "run/report.html")
+    assert "results.jsonl has the rest" in page.inner_text("#count")
+    assert page.locator("template[id^=t]").evaluate_all("all => all.map(t => t.id).sort()") == [
+        "t0",
+        "t1",
+        "t2",
+    ]
+    page.locator("summary").nth(7).click()
+    assert "trajectories/000007-q7" in page.inner_text(".body .lead")
+
+    monkeypatch.setattr(report_page, "MAX_TRAJECTORY_BYTES", 100)
+    evaluate(agent_of(script), quiz(tmp_path), tmp_path / "run")
+    assert '<template id="t' not in (tmp_path / "run/report.html").read_text()
