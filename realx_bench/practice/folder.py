@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
@@ -74,17 +75,20 @@ def read_truth(folder: Path) -> list[Truth]:
     """The ground truth of a finished set."""
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder}: not a practice set; make one with `mmagent data synth`")
-    _read_manifest(folder)
+    manifest = _read_manifest(folder)
     if not all((folder / f"{split}.jsonl").is_file() for split in SPLITS):
         raise InputError(f"{folder}: the practice set is unfinished; run `mmagent data synth` again")
     path, adapter, truths = folder / truth.FILE_NAME, TypeAdapter(Truth), []
+    advice = "delete this file and run `mmagent data synth` again"
     for number, line in enumerate(read_text(path, _MAX_TEXT_BYTES).split("\n"), 1):
         try:
             if line.strip():
                 truths.append(adapter.validate_json(line))
         except ValidationError:
-            advice = "delete this file and run `mmagent data synth` again"
             raise InputError(f"{path}, line {number}: not an item's ground truth; {advice}") from None
+    found = Counter(each.id.partition("-")[0] for each in truths)
+    if any(found[split] != manifest.get(split) for split in SPLITS):
+        raise InputError(f"{path}: does not hold the items that {MANIFEST} counts; {advice}")
     return truths
 
 

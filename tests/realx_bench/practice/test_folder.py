@@ -118,6 +118,9 @@ def test_damaged_ground_truth_is_named_and_can_be_made_again(copy, practice):
     truth.write_text(truth.read_text()[:-20])
     with pytest.raises(InputError, match=r"truth\.jsonl, line 10"):
         expert_agent(copy)
+    truth.write_text("")
+    with pytest.raises(InputError, match="does not hold the items"):
+        expert_agent(copy)
     truth.unlink()
     synthesize(copy, **SETTINGS)
     assert contents(copy) == contents(practice)
