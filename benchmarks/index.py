@@ -1,6 +1,6 @@
 """Accuracy, query time and memory of the local index, with the real embedding model.
 
-    apt-get download mate-backgrounds plasma-workspace-wallpapers lomiri-wallpapers-16.04 lomiri-wallpapers-20.04
+    apt-get download mate-backgrounds plasma-workspace-wallpapers lomiri-wallpapers-{16,20}.04
     for package in *.deb; do dpkg -x "$package" wallpapers; done
     python benchmarks/index.py --photos wallpapers/usr/share --work /tmp/index-benchmark
 
@@ -34,8 +34,10 @@ from tests.tools.index.emblems import emblem, in_scene
 
 CORPUS, EMBLEMS, TILE, BLANK = 1000, 200, (360, 270), 8
 # The packages' photographs; their drawings and gradients are left out.
-LOMIRI = "Bridge Dragonfly Kleiber Picture_0B Picture_1A aitzgorri free greentock life picosdeeuropa seeding sunset"
-PLASMA = "BytheWater ColdRipple ColorfulCups DarkestHour EveningGlow FallenLeaf Grey Kite OneStandsOut Path summer_1am"
+LOMIRI = """Bridge Dragonfly Kleiber Picture_0B Picture_1A aitzgorri free greentock life picosdeeuropa seeding
+    sunset"""
+PLASMA = """BytheWater ColdRipple ColorfulCups DarkestHour EveningGlow FallenLeaf Grey Kite OneStandsOut Path
+    summer_1am"""
 PHOTOS = [
     *(f"backgrounds/{name}_by_*.jpg" for name in LOMIRI.split()),
     *(f"wallpapers/{name}/contents/images/2560x1600.jpg" for name in PLASMA.split()),

@@ -62,6 +62,8 @@ class Captions:
             raise InputError(scanned[0].message)
         if rows and not any(_cells(row, _TITLE + _TEXT + _URL) for row in rows):
             raise InputError(f"{table}: no row has a title, caption, description, text or url")
+        if not scanned:
+            self.unused.append(f"{table.name}: the table has no rows")
         for row in scanned:
             if isinstance(row, BrokenRow):
                 self.unused.append(row.message)

@@ -16,6 +16,7 @@ THUMBNAIL_SIDE = 256
 _PLAIN = frozenset([".txt", ".text", ".md", ".markdown", ".rst"])
 _CONTENT_TYPES = {".html": "text/html", ".htm": "text/html", ".xhtml": "text/html", ".pdf": "application/pdf"}
 _CLUTTER = frozenset(["__macosx", "thumbs.db", "desktop.ini"])
+_UNPRINTABLE = re.compile(r"\x1b\[[\d;]{0,40}m|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 _HEADING = re.compile(r"\A\s*(?:---\n.{0,4000}?\n---\n\s*)?#{1,6}[ \t]+([^\n]+)", re.DOTALL)
 
 
@@ -72,7 +73,7 @@ def read_content(path: Path, kind: str) -> Content:
         return _read_image(path)
     if kind == "text/plain":
         text = read_text(path, MAX_DOCUMENT_BYTES)
-        if "\0" in text:
+        if text.count("\0", 0, 4096) > 1:
             raise InputError("binary data, not text")
         title = heading[1].rstrip("# \t") if (heading := _HEADING.match(text)) else ""
     else:
@@ -89,8 +90,8 @@ def read_content(path: Path, kind: str) -> Content:
 
 
 def storable(text: str) -> str:
-    """Without the lone surrogates that JSON and PDF can hold and UTF-8 cannot."""
-    return text.encode(errors="replace").decode().strip()
+    """Without colour codes, control characters, and the lone surrogates that UTF-8 cannot hold."""
+    return _UNPRINTABLE.sub("", text).strip()
 
 
 def _read_image(path: Path) -> Content:

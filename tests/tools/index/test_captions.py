@@ -92,6 +92,19 @@ def test_columns_of_similar_meaning_may_stand_together(folder, out):
     assert (entry.title, entry.text) == ("Owl", "one\ntwo")
 
 
+def test_control_codes_in_captions_are_dropped(folder, out):
+    row = {"file": "zoo/owl.png", "title": "\x1b[32mBarn\nowl\x1b[0m\0", "caption": "hoot\ud800"}
+    write(folder, {"captions.jsonl": json.dumps(row)})
+    build_index(folder, out)
+    (entry,) = open_index(out).search_text("barn", 5)
+    assert (entry.title, entry.text) == ("Barn owl", "hoot")
+
+
+def test_a_table_with_no_rows_is_reported(folder, out):
+    write(folder, {"captions.csv": "file,caption\n"})
+    assert build_index(folder, out).unused_captions == ("captions.csv: the table has no rows",)
+
+
 def test_a_new_caption_replaces_the_old(folder, out):
     write(folder, {"captions.csv": "file,caption\nzoo/owl.png,barn\n"})
     build_index(folder, out)

@@ -152,5 +152,8 @@ def test_an_index_whose_images_have_no_features_can_be_searched(folder, out):
     write(folder, {"blank.png": png()})
     build_index(folder, out)
     assert open_index(out).search_image(photo("rocket"), 5) == []
-    code = "import sys, mmagent.tools.index as i; i.open_index(sys.argv[1]).check_image_search(); print('torch' in sys.modules)"
+    code = (
+        "import sys; from mmagent.tools.index import open_index;"
+        "open_index(sys.argv[1]).check_image_search(); print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code, out], text=True) == "False\n"

@@ -33,7 +33,7 @@ def index(tmp_path_factory):
         "band.txt": "The Who",
         "deep/long story#1.txt": LONG,
         "harbour.txt": "Ships, cranes, gulls, and one mention of a quiet place among many other words.",
-        "tram.HTML": f"<html><head><title>Trams</title><script>secretword</script></head><body>{article}</body>",
+        "tram.HTML": f"<html><title>Trams</title><script>secretword</script><body>{article}</body>",
         "report.pdf": pdf.getvalue(),
     }
     write(root / "files", files)
