@@ -160,3 +160,10 @@ def keep_offline(monkeypatch):
     for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(variable)
     return names
+
+
+def free_port():
+    """For a program that has to bind the port itself."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,6 +1,5 @@
 """SmolVLM-256M on real photos: in this process, and behind a real `transformers serve`."""
 
-import socket
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ import httpx2
 import pytest
 
 from mmagent import Agent, TextDelta
+from tests.loopback import free_port
 from tests.tiny_models import SMOLVLM
 
 CAT, COFFEE = (files("mmagent.examples") / name for name in ("cat.jpg", "coffee.jpg"))
@@ -36,9 +36,7 @@ def served(tmp_path):
     downloaded = Path(snapshot_download(SMOLVLM, allow_patterns=names))
     for name in names:
         (folder / name).symlink_to(downloaded / name)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     options = ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu", "--dtype", "float32"]
     with subprocess.Popen(
         [Path(sys.executable).with_name("transformers"), "serve", folder, *options]
@@ -47,7 +45,7 @@ def served(tmp_path):
             wait_until_healthy(server, f"http://127.0.0.1:{port}")
             yield str(folder), f"http://127.0.0.1:{port}/v1"
         finally:
-            server.kill()
+            server.terminate()
 
 
 def wait_until_healthy(server, url):

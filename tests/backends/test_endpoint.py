@@ -102,7 +102,8 @@ def test_a_server_that_does_not_stream():
 def test_transient_failures_are_retried_a_bounded_number_of_times(failure):
     assert ask([failure, failure, "whole"])[0].answer == "whole"
     trajectory, server = ask(lambda _: failure)
-    assert (trajectory.stop_reason, trajectory.outage, len(server.bodies)) == ("error", True, 5)
+    attempts = 5 + ("stop" not in server.bodies[-1])
+    assert (trajectory.stop_reason, trajectory.outage, len(server.bodies)) == ("error", True, attempts)
 
 
 def test_a_bad_key_is_not_retried_and_never_shown():
@@ -127,6 +128,13 @@ def test_a_refused_parameter_is_dropped_for_good(parameter, complaint):
     )
     assert (trajectory.answer, trajectory.usage.tool_calls) == ("ok", 1)
     assert [parameter in body for body in server.bodies] == [True, False, False]
+
+
+def test_a_server_that_crashes_on_stop_strings_is_asked_without():
+    crash = refusal(500, "'Idefics3Processor' object has no attribute 'get_vocab'")
+    trajectory, server = ask(lambda body: crash if "stop" in body else [CROP, "ok"][turns_so_far(body)])
+    assert trajectory.answer == "ok"
+    assert ["stop" in body for body in server.bodies] == [True, True, False, False]
 
 
 def test_a_refusal_that_merely_mentions_a_parameter_teaches_nothing():

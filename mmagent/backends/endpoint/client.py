@@ -30,6 +30,10 @@ class EndpointError(ServiceError):
         return self.fault in ("throttled", "timeout", "outage")
 
 
+class ServerCrash(EndpointError):
+    """The server took the request and then raised, so the request itself may be the cause."""
+
+
 class Client:
     def __init__(self, base_url: str, api_key: str | None) -> None:
         self.address = _public_address(base_url)
@@ -118,7 +122,7 @@ class Client:
                 f"no connection to {self.address} ({cause}). Is the server running?"
             ) from None
         except openai.APIError as error:
-            raise EndpointError(f"{self.address} failed while answering: {error.message:.300}") from None
+            raise ServerCrash(f"{self.address} failed while answering: {error.message:.300}") from None
         except ValueError:
             raise EndpointError(f"{self.address} sent something that is not JSON") from None
 
@@ -137,7 +141,8 @@ class Client:
         with suppress(ValueError):
             wait = float(error.response.headers.get("retry-after", 0))
         words = " ".join(redact(str(detail)).split())[:400].rstrip(".")
-        return EndpointError(f"{self.address} answered {status}: {words}.{advice}", fault, wait)
+        kind = ServerCrash if status == 500 else EndpointError
+        return kind(f"{self.address} answered {status}: {words}.{advice}", fault, wait)
 
 
 def _public_address(base_url: str) -> str:

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from mmagent.backends.endpoint.client import Client, EndpointError
+from mmagent.backends.endpoint.client import Client, EndpointError, ServerCrash
 from mmagent.backends.endpoint.history import History
 from mmagent.backends.endpoint.quirks import Quirks
 from mmagent.backends.endpoint.turn import StreamedTurn
@@ -68,7 +68,7 @@ class _Conversation:
 
     def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
         known = quirks = self._policy.quirks
-        waits = iter(BACK_OFF_SECONDS)
+        waits, crashes = iter(BACK_OFF_SECONDS), 0
         while True:
             parameters = quirks.parameters(sampling)
             try:
@@ -77,8 +77,12 @@ class _Conversation:
             except EndpointError as error:
                 images = len(self._history.images)
                 sent = images if quirks.max_images is None else min(images, quirks.max_images)
+                crashes += isinstance(error, ServerCrash)
                 if adapted := quirks.after(error, parameters, sent):
                     quirks = adapted
+                elif crashes > 1 and "stop" in parameters:
+                    # `transformers serve` raises on it for vision models, with no word of the cause.
+                    quirks = quirks.without("stop")
                 elif error.transient and (wait := next(waits, None)):
                     wait = min(
                         max(wait * random.uniform(0.75, 1.25), error.retry_after), LONGEST_WAIT_SECONDS
@@ -106,6 +110,6 @@ class _Conversation:
             for chunk in chunks:
                 if text := turn.read(chunk):
                     yield text
-                if turn.runaway:
+                if turn.runaway or turn.overran:
                     break
         return turn.reply()

@@ -52,11 +52,11 @@ class Quirks:
             # vLLM counts the whole allowance against the context; without one it takes what is left.
             if self.length_field not in sent:
                 raise ContextFullError(message)
-            return self._without(self.length_field)
+            return self.without(self.length_field)
         if "max_completion_tokens" in message and "max_tokens" in sent:
             return replace(self, length_field="max_completion_tokens")
         named = _first_named(message, [name for name in _OPTIONAL if name in sent])
-        return self._without(named) if named else None
+        return self.without(named) if named else None
 
     def lasting(self) -> "Quirks":
         """A full context says nothing about the next request."""
@@ -69,7 +69,7 @@ class Quirks:
             notes.append(IMAGE_FLAG)
         return " ".join(notes)
 
-    def _without(self, name: str) -> "Quirks":
+    def without(self, name: str) -> "Quirks":
         return replace(self, refused=self.refused | {name})
 
 

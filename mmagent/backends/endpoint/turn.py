@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mmagent.backends.endpoint.client import EndpointError
+from mmagent.backends.endpoint.client import EndpointError, ServerCrash
 from mmagent.policy import Reply, Sampling
 from mmagent.protocol.inert import defuse
 
 # No token is this long on average, so a reply past it comes from a server that ignores the limit.
 _CHARS_PER_TOKEN_AT_MOST = 64
+_NEXT_TURN = re.compile("<(?:tool_response|think|answer)>")
 _THOUGHT_END = re.compile("</think>")
 
 
@@ -29,6 +30,15 @@ class StreamedTurn:
     @property
     def runaway(self) -> bool:
         return self._length > max(self._sampling.max_tokens * _CHARS_PER_TOKEN_AT_MOST, 1 << 20)
+
+    @property
+    def overran(self) -> bool:
+        """With no stop string, the model has gone past its action and is imagining the result."""
+        if not self._pieces or ">" not in self._pieces[-1]:
+            return False
+        text = "".join(self._pieces)
+        end = self._sampling.turn_end(text)
+        return end is not None and _NEXT_TURN.search(text, end) is not None
 
     def read(self, chunk: Mapping[str, Any]) -> str:
         """Take in one chunk, and return its new text."""
@@ -56,7 +66,7 @@ class StreamedTurn:
 
     def _read(self, chunk: Mapping[str, Any]) -> str:
         if chunk.get("error"):
-            raise EndpointError(f"the endpoint failed while answering: {chunk['error']!s:.300}")
+            raise ServerCrash(f"the endpoint failed while answering: {chunk['error']!s:.300}")
         if usage := chunk.get("usage"):
             self._usage = {name: int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens")}
         if not chunk.get("choices"):
