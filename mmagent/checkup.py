@@ -23,7 +23,7 @@ from mmagent.tools.toolbox import Toolbox
 from mmagent.types import ToolCall
 
 _PHOTO = files("mmagent.examples") / "cat.jpg"
-_TRIALS = {
+_TRIALS: dict[str, dict[str, object]] = {
     "crop": {"bbox": [0, 0, 100, 100]},
     "python": {"code": "plt.imshow(image_1); plt.show()"},
     "search": {"query": "domestic cat"},
@@ -80,13 +80,14 @@ def _device(settings: Settings) -> str:
 def _model(settings: Settings, run: bool) -> str:
     choice = choose_model(settings)
     profile = choice.profile(settings)
-    found = f"{choice.name}, {profile.name} profile, {profile.coords} boxes"
+    name = choice.fingerprint["name"]
+    found = f"{name}, {profile.name} profile, {profile.coords} boxes"
     if not run:
         return f"{found} (--live loads and runs it)"
     with Agent(choice.load(), [], profile, replace(settings, max_turns=1, max_seconds=120)) as agent:
         trajectory = agent.ask("What animal is this?", [_PHOTO.read_bytes()])
     if trajectory.answer is None:
-        raise MMAgentError(f"{choice.name}: {trajectory.error or f'no answer ({trajectory.stop_reason})'}")
+        raise MMAgentError(f"{name}: {trajectory.error or f'no answer ({trajectory.stop_reason})'}")
     return f"{found}; shown a cat, it said {trajectory.answer[:60]!r}"
 
 

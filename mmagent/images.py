@@ -18,7 +18,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from mmagent.errors import InputError, ServiceError, ToolError
-from mmagent.files import read_bytes
+from mmagent.files import read_bytes, write_atomically
 from mmagent.types import Box, ImageSource
 
 MAX_PIXELS = 256_000_000
@@ -66,6 +66,21 @@ class Picture:
     @property
     def size(self) -> tuple[int, int]:
         return self.pixels.size
+
+    @property
+    def suffix(self) -> str:
+        return self.file[0] if self.file else ".png"
+
+    def to_file(self) -> bytes:
+        """A file of type `suffix` that loads as exactly these pixels."""
+        return self.file[1] if self.file else encode(self.pixels)
+
+    def store(self, folder: Path) -> Path:
+        """Keep it in `folder` under a name made from its content, unless it is there already."""
+        path = folder / f"{self.digest[:24]}{self.suffix}"
+        if not path.exists():
+            write_atomically(path, self.to_file())
+        return path
 
     @cached_property
     def digest(self) -> str:

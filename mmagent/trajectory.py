@@ -12,7 +12,7 @@ from pydantic import Field, GetPydanticSchema, TypeAdapter, ValidationError
 
 from mmagent.errors import InputError
 from mmagent.files import read_text, write_atomically, write_json
-from mmagent.images import Picture, encode, load_image
+from mmagent.images import Picture, load_image
 from mmagent.types import Box, Step, StopReason, ToolSpec, Usage
 
 FORMAT = 1
@@ -59,7 +59,7 @@ class Trajectory(Exchange):
     def to_dict(self) -> dict[str, Any]:
         images = {
             picture.id: {
-                "file": _file_name(picture),
+                "file": picture.id + picture.suffix,
                 "size": list(picture.size),
                 "parent": picture.parent,
                 "box": picture.box and list(picture.box),
@@ -71,8 +71,7 @@ class Trajectory(Exchange):
     def save(self, folder: str | PathLike[str]) -> Path:
         """Write `trajectory.json` beside its images. It is written last, so it is never without them."""
         for picture in self.images.values():
-            content = picture.file[1] if picture.file else encode(picture.pixels)
-            write_atomically(Path(folder, _file_name(picture)), content)
+            write_atomically(Path(folder, picture.id + picture.suffix), picture.to_file())
         write_json(Path(folder, FILE_NAME), self.to_dict())
         return Path(folder, FILE_NAME)
 
@@ -80,14 +79,7 @@ class Trajectory(Exchange):
     def load(path: str | PathLike[str]) -> "Trajectory":
         """Open a saved trajectory, given its folder or its JSON file."""
         file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-        try:
-            record = json.loads(read_text(file, MAX_FILE_BYTES))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{file}: not valid JSON ({error})") from None
-        if not isinstance(record, dict) or "format" not in record:
-            raise InputError(f"{file}: not an mmagent trajectory")
-        if record["format"] != FORMAT:
-            raise InputError(f"{file}: format {record['format']!r} needs a newer mmagent")
+        record = read_record(file)
         try:
             stored = TypeAdapter(dict[str, _StoredImage]).validate_python(record.get("images", {}))
             pictures = {image_id: image.load(image_id, file) for image_id, image in stored.items()}
@@ -95,6 +87,19 @@ class Trajectory(Exchange):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def read_record(file: Path) -> dict[str, Any]:
+    """A saved trajectory's JSON, without decoding its images."""
+    try:
+        record = json.loads(read_text(file, MAX_FILE_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: not valid JSON ({error})") from None
+    if not isinstance(record, dict) or "format" not in record:
+        raise InputError(f"{file}: not an mmagent trajectory")
+    if record["format"] != FORMAT:
+        raise InputError(f"{file}: format {record['format']!r} needs a newer mmagent")
+    return record
 
 
 @dataclass(frozen=True)
@@ -108,10 +113,6 @@ class _StoredImage:
             raise InputError(f"{trajectory_file}: {image_id} must be a file in the same folder")
         loaded = load_image(trajectory_file.parent / self.file)
         return Picture(loaded.pixels, image_id, self.parent, self.box, loaded.file)
-
-
-def _file_name(picture: Picture) -> str:
-    return picture.id + (picture.file[0] if picture.file else ".png")
 
 
 @cache

@@ -1,10 +1,12 @@
 """Make the built-in tools by name."""
 
 import logging
+from functools import cache
 
 from mmagent.errors import UnavailableError
 from mmagent.settings import TOOL_NAMES, Settings
 from mmagent.tools.base import Tool
+from mmagent.types import ToolSpec
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,15 @@ def make_tool(name: str, settings: Settings) -> Tool:
 
             return visit_tool(settings)
     raise KeyError(name)
+
+
+@cache
+def built_in_specs() -> tuple[ToolSpec, ...]:
+    """What a prompt says of each tool, whether or not it can run here."""
+    from mmagent.tools.python.tool import SPEC
+
+    needs_no_key = Settings(search="ddgs", image_search="serpapi", replay=True)
+    return tuple(SPEC if name == "python" else make_tool(name, needs_no_key).spec for name in TOOL_NAMES)
 
 
 def make_tools(settings: Settings) -> list[Tool]:

@@ -89,7 +89,7 @@ class FunctionTool:
         values: dict[str, Any] = {}
         for name in self._parameters:
             hint = self._hints[name]
-            value = context if hint is ToolContext else getattr(parsed, f"arg_{name}")
+            value: Any = context if hint is ToolContext else getattr(parsed, f"arg_{name}")
             if hint in _IMAGE_TYPES and value is not None:
                 value = context.images.find(value)
                 if hint not in (Picture, Picture | None):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmagent.errors import InputError, require_extra
 from mmagent.policy import Policy
@@ -10,10 +10,13 @@ from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import check_templates
 from mmagent.settings import Settings
 
+if TYPE_CHECKING:
+    from mmagent.backends.local.checkpoint import Checkpoint
+
 
 @dataclass(frozen=True)
 class ModelChoice:
-    name: str
+    fingerprint: Mapping[str, Any]
     description: str
     """Its name or architecture, from which a profile is chosen."""
     load: Callable[[], Policy]
@@ -45,12 +48,19 @@ def choose_model(settings: Settings) -> ModelChoice:
                 "then pass its name as --model and its folder as --profile."
             )
         policy = EndpointPolicy(settings.base_url, settings.model, settings.api_key)
-        return ModelChoice(policy.name, policy.description, lambda: policy)
+        return ModelChoice(policy.fingerprint, policy.description, lambda: policy)
 
     require_extra("local", "Without --base-url, the model", "torch", "transformers")
     from mmagent.backends.local.checkpoint import find_checkpoint
 
-    checkpoint = find_checkpoint(settings)
+    return choice_of(find_checkpoint(settings))
+
+
+def choice_of(checkpoint: "Checkpoint") -> ModelChoice:
     return ModelChoice(
-        checkpoint.name, checkpoint.description, checkpoint.load, checkpoint.saved_profile, checkpoint.facts
+        checkpoint.fingerprint,
+        checkpoint.description,
+        checkpoint.load,
+        checkpoint.saved_profile,
+        checkpoint.facts,
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import mmagent
-from mmagent.cli import index
+from mmagent.cli import index, train
 from mmagent.cli.ask import ask
 from mmagent.cli.compare import compare
 from mmagent.cli.console import err, printable, show_notices
@@ -30,6 +30,7 @@ app.add_typer(index.app, name="index")
 data = typer.Typer(no_args_is_help=True, help="Make and prepare data.")
 data.command()(synth)
 app.add_typer(data, name="data")
+app.add_typer(train.app, name="train")
 
 
 def _print_version(wanted: bool) -> None:

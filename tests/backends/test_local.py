@@ -212,10 +212,8 @@ def test_a_turn_ends_at_a_whole_action_and_not_at_a_mention(agent):
 
 
 def test_a_conversation_goes_on_after_a_stop(agent):
-    stop, conversation, steps = Stop(), agent.policy.open(), []
-    hook = agent.policy.model.lm_head.register_forward_hook(
-        lambda *_: (steps.append(1), len(steps) > 2 and stop.cancel()) and None
-    )
+    stop, conversation = Stop(), agent.policy.open()
+    hook = agent.policy.model.lm_head.register_forward_hook(lambda *_: stop.cancel())
     with pytest.raises(Stopped):
         take_turn(conversation, view(1), "Talk", stop=stop, max_tokens=3000, temperature=0)
     hook.remove()

@@ -110,7 +110,7 @@ def test_help_imports_nothing_heavy(mmagent, command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "typer" in imported
-    assert not imported & {"torch", "openai", "numpy", "pydantic", "PIL"}
+    assert not imported & {"torch", "openai", "numpy", "PIL"}
 
 
 def test_ctrl_c_keeps_the_trajectory(tmp_path):

@@ -92,7 +92,8 @@ def test_a_plain_reply_is_an_answer(thought, reply):
             [ToolCall("crop", {"bbox": [1, 2, 3, 4], "image": "image_2"})],
         ),
         (
-            "<tool_call>\n<function=crop>\n<parameter=bbox>\n[1, 2, 3, 4]\n</parameter>\n</function>\n</tool_call>",
+            "<tool_call>\n<function=crop>\n<parameter=bbox>\n[1, 2, 3, 4]\n</parameter>\n"
+            "</function>\n</tool_call>",
             [CROPPED],
         ),
         (

@@ -27,7 +27,7 @@ DISK_MIB = 1024
 MAX_FILES = 10_000
 MAX_TASKS = 64
 
-_SPEC = ToolSpec(
+SPEC = ToolSpec(
     "python",
     "Run Python as in a notebook: variables last between calls, and you see what is printed and the last "
     "expression. Each image is a PIL image named by its id (image_1, ...), and plt.show() or display(image) "
@@ -44,7 +44,7 @@ class PythonTool:
     `unconfined` permits running on a system that cannot confine code; one that can always does.
     """
 
-    spec = _SPEC
+    spec = SPEC
 
     def __init__(self, timeout: float = 30.0, memory_mib: int = 4096, unconfined: bool = False) -> None:
         if not timeout > 0 or math.isinf(timeout):

@@ -72,6 +72,9 @@ class _AttentionRows(DynamicLayer):
     values: torch.Tensor
     step: tuple[torch.Tensor, torch.Tensor, int]
 
+    def __init__(self) -> None:
+        super().__init__()
+
     def join(self, row: int, own: Any) -> None:
         length = own.keys.shape[2]
         if row == 0:

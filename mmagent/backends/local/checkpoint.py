@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
 from mmagent.backends.local.families import FAMILIES, Family
@@ -50,28 +51,33 @@ class Checkpoint:
         return {"patch": self.family.patch}
 
     def load(self) -> LocalPolicy:
-        with _explained(f"--model {self.name}"):
-            model = transformers.AutoModelForImageTextToText.from_pretrained(
-                self.name, dtype=self.dtype, device_map=self.device
-            )
-        if self.adapter:
-            model = self._adapted(model, self.adapter)
-        return LocalPolicy(model.eval(), self.family, self._fingerprint())
+        # Merging is faster, but in 16 bits it would round much of a small update away.
+        model = self.load_model(merge=self.dtype == torch.float32)
+        return LocalPolicy(model.eval(), self.family, self.fingerprint)
 
-    def _adapted(self, model: Any, adapter: Path) -> Any:
+    def load_model(self, merge: bool = False, **options: Any) -> Any:
+        """The transformers model, with the adapter inside it. `options` go to `from_pretrained`."""
+        options = {"dtype": self.dtype, "device_map": self.device} | options
+        with _explained(f"--model {self.name}"):
+            model = transformers.AutoModelForImageTextToText.from_pretrained(self.name, **options)
+        if self.adapter is None:
+            return model
         from peft import PeftModel
 
-        with _explained(f"--adapter {adapter}"):
-            tuned = PeftModel.from_pretrained(model, adapter)
-        # Merging is faster, but in 16 bits it would round much of a small update away.
-        return tuned.merge_and_unload() if self.dtype == torch.float32 else tuned.get_base_model()
+        with _explained(f"--adapter {self.adapter}"):
+            tuned = PeftModel.from_pretrained(model, self.adapter)
+        return tuned.merge_and_unload() if merge else tuned.get_base_model()
 
     def _fingerprint(self) -> dict[str, Any]:
+        return self.fingerprint
+
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
         folder = Path(self.name)
         return {
             "name": self.name,
             "backend": "local",
-            "revision": _digest(folder) if folder.is_dir() else getattr(self.config, "_commit_hash", None),
+            "revision": _digest(folder) if folder.is_dir() else _commit(self.name),
             "adapter": self.adapter and {"name": self.adapter.name, "revision": _digest(self.adapter)},
             "dtype": str(self.dtype).removeprefix("torch."),
         }
@@ -115,6 +121,12 @@ def _find_adapter(name: str) -> Path:
     if not (folder / ADAPTER_CONFIG).is_file():
         raise InputError(f"--adapter {name}: not a folder with an {ADAPTER_CONFIG}")
     return folder.resolve()
+
+
+def _commit(hub_id: str) -> str | None:
+    """The hub's cache keeps each file in a folder named for its commit."""
+    cached = try_to_load_from_cache(hub_id, "config.json")
+    return Path(cached).parent.name if isinstance(cached, str) else None
 
 
 def _digest(folder: Path) -> str:

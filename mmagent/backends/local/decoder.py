@@ -9,7 +9,7 @@ from transformers.cache_utils import Cache, DynamicCache
 
 from mmagent.backends.local.cache import BatchCache, fork
 from mmagent.backends.local.families import Family
-from mmagent.backends.local.features import FeatureCache
+from mmagent.backends.local.features import FeatureCache, encoder_outputs
 from mmagent.backends.local.tokens import TokenTrace
 
 _PROMPTS_KEPT = 2
@@ -101,7 +101,7 @@ class Decoder:
         logits = self._forward(
             input_ids=ids.to(self._model.device),
             position_ids=positions.to(self._model.device),
-            mm_encoder_outputs=self.features.encoder_outputs(images),
+            mm_encoder_outputs=encoder_outputs([self.features.get(image) for image in images]),
             cache=row.cache,
         )
         row.tokens_cached, row.images_cached = len(row.trace.ids), len(row.trace.images)

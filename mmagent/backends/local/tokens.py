@@ -75,13 +75,27 @@ class ChatEncoder:
         opening = text[text.rindex("<think>") :] if thought_is_open else prefill
         pieces = (text if thought_is_open else text + prefill).split(self._family.placeholder)
         images = [
-            self._prepare(part) for message in messages for part in message.parts if isinstance(part, View)
+            self.prepare(part) for message in messages for part in message.parts if isinstance(part, View)
         ]
         ids = self.encode(pieces[0])
         for image, piece in zip(images, pieces[1:], strict=True):
             ids += [*image.ids, *self.encode(piece)]
         already_closed = trace.ids[-1:] == ids[:1] == [self.end_of_turn]
         return Prompt(ids[already_closed:], images, opening)
+
+    def recite(self, trace: TokenTrace, prompt: Prompt, text: str, learn: bool = True) -> None:
+        """Append `prompt` and then `text`, as if the model had sampled it and ended its turn."""
+        trace.read(prompt.ids, prompt.images)
+        if prompt.opening and text.lstrip().startswith(opened := prompt.opening.strip()):
+            text = text.lstrip().removeprefix(opened).removeprefix(prompt.opening.removeprefix(opened))
+        elif prompt.opening.strip() == "<think>" and "</think>" not in text:
+            text = f"</think>{text}"
+        ids = [*self.encode(defuse(text, self._control_tokens)), self.end_of_turn]
+        if learn:
+            for token in ids:
+                trace.write(token, 0.0)
+        else:
+            trace.read(ids)
 
     def encode(self, text: str) -> list[int]:
         with self._lock:
@@ -93,7 +107,7 @@ class ChatEncoder:
 
     def _render(self, messages: Sequence[Message], after_reply: bool) -> str:
         """The template's own text. After a reply, that is whatever follows a stand-in for one."""
-        chat = [
+        chat: list[dict[str, Any]] = [
             {"role": message.role, "content": list(map(self._part, message.parts))} for message in messages
         ]
         if after_reply:
@@ -110,7 +124,7 @@ class ChatEncoder:
             return {"type": "image"}
         return {"type": "text", "text": defuse(part, self._control_tokens)}
 
-    def _prepare(self, view: View) -> ImageInput:
+    def prepare(self, view: View) -> ImageInput:
         key = f"{view.picture.digest} {view.size} {view.tiled}"
         with self._lock:
             self._prepared[key] = image = self._prepared.pop(key, None) or self._family.prepare(view, key)

@@ -1,0 +1,148 @@
+"""Look a set of demonstrations over before it costs GPU hours."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mmagent.errors import InputError, ServiceError
+from mmagent.images import Gallery
+from mmagent.tools.base import Tool, ToolContext
+from mmagent.tools.toolbox import Toolbox
+from mmagent.training.data.demonstration import Demonstration
+from mmagent.training.data.overlap import HeldOut
+from mmagent.trajectory import Trajectory
+from mmagent.types import ToolResult
+
+
+@dataclass(frozen=True)
+class Checked:
+    where: str
+    problem: str | None = None
+    turns: int = 0
+    images: int = 0
+    length: int = 0
+    tools: Sequence[str] = ()
+    overlap: str | None = None
+    """The id of a test item that it gives away."""
+    mismatch: str | None = None
+    """How running its code again differed from the record."""
+
+
+@dataclass(frozen=True)
+class Checker:
+    length: Callable[[Trajectory], int]
+    held_out: HeldOut | None = None
+    python: Tool | None = None
+    """Given, it runs each demonstration's code again."""
+
+    def check_all(self, demonstrations: Iterable[Demonstration], journal: Path) -> list[Checked]:
+        """`journal` lets an interrupted check go on, and is removed once the check is whole."""
+        done, results = _read_journal(journal), []
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        with journal.open("a", encoding="utf-8", buffering=1) as file:
+            file.write("\n")  # ends a line that a kill cut short
+            for demonstration in demonstrations:
+                if (result := done.get(demonstration.where)) is None:
+                    result = self.check(demonstration)
+                    file.write(json.dumps(asdict(result)) + "\n")
+                results.append(result)
+        journal.unlink()
+        return results
+
+    def check(self, demonstration: Demonstration) -> Checked:
+        try:
+            trajectory = demonstration.load()
+        except InputError as error:
+            return Checked(demonstration.where, problem=str(error))
+        steps = [step for exchange in (*trajectory.earlier, trajectory) for step in exchange.steps]
+        inputs = [trajectory.images[image_id] for image_id in trajectory.inputs]
+        return Checked(
+            demonstration.where,
+            turns=len(steps),
+            images=len(trajectory.images),
+            length=self.length(trajectory),
+            tools=[call.name for step in steps for call in step.calls],
+            overlap=self.held_out.find(trajectory.question, inputs) if self.held_out else None,
+            mismatch=next(_mismatches(trajectory, self.python), None) if self.python else None,
+        )
+
+
+def characters(trajectory: Trajectory) -> int:
+    """A length that needs no tokenizer."""
+    return sum(
+        len(exchange.question)
+        + sum(len(s.text) + len(s.observation.text if s.observation else "") for s in exchange.steps)
+        for exchange in (*trajectory.earlier, trajectory)
+    )
+
+
+def summarize(results: Sequence[Checked], unit: str) -> dict[str, object]:
+    good = [result for result in results if result.problem is None]
+    return {
+        "rows": len(results),
+        "bad_rows": [result.problem for result in results if result.problem],
+        "lengths": {
+            name: _spread([getattr(result, field) for result in good])
+            for name, field in (("turns", "turns"), ("images", "images"), (unit, "length"))
+            if good
+        },
+        "tool_calls": dict(Counter(tool for result in good for tool in result.tools).most_common()),
+        "rows_without_tools": sum(not result.tools for result in good),
+        "overlaps": [f"{result.where}: test item {result.overlap}" for result in good if result.overlap],
+        "mismatches": [f"{result.where}: {result.mismatch}" for result in good if result.mismatch],
+    }
+
+
+def _spread(values: Sequence[int]) -> dict[str, int]:
+    median, p95 = np.percentile(values, [50, 95], method="higher")
+    return {"median": int(median), "p95": int(p95), "max": max(values)}
+
+
+def _mismatches(trajectory: Trajectory, python: Tool) -> Iterator[str]:
+    """Only Python runs again. Other tools' images are put back as recorded, to keep the ids in step."""
+    gallery = Gallery()
+
+    def restore(image_ids: Sequence[str]) -> None:
+        for image_id, picture in trajectory.images.items():
+            if image_id not in gallery and any(wanted not in gallery for wanted in image_ids):
+                gallery.add(picture)
+
+    with closing(Toolbox([python])) as toolbox:
+        for exchange in (*trajectory.earlier, trajectory):
+            restore(exchange.inputs)
+            for number, step in enumerate(exchange.steps, 1):
+                for call, recorded in zip(
+                    step.calls, step.observation.results if step.observation else (), strict=False
+                ):
+                    if call.name != "python":
+                        restore(recorded.images)
+                        continue
+                    if change := _change(recorded, toolbox.call(call, ToolContext(gallery))):
+                        yield f"step {number} now {change}"
+
+
+def _change(recorded: ToolResult, now: ToolResult) -> str | None:
+    if now.outage:
+        raise ServiceError(now.text)
+    if now.error and not recorded.error:
+        last_line = (now.stderr or now.text).strip().rpartition("\n")[2]
+        return f"fails: {last_line:.120}"
+    if now.text.split() != recorded.text.split():
+        return f"prints {now.text.strip()!r:.60}, not {recorded.text.strip()!r:.60}"
+    if len(now.images) != len(recorded.images):
+        return f"shows {len(now.images)} images, not {len(recorded.images)}"
+    return None
+
+
+def _read_journal(journal: Path) -> dict[str, Checked]:
+    done = {}
+    for line in journal.read_bytes().splitlines() if journal.exists() else ():
+        with suppress(ValueError, TypeError):
+            result = Checked(**json.loads(line))
+            done[result.where] = result
+    return done

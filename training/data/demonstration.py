@@ -1,0 +1,119 @@
+"""A trajectory to learn from, and the conversation that it amounts to under a profile."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from mmagent.errors import InputError
+from mmagent.images import Picture
+from mmagent.policy import Message
+from mmagent.protocol.profile import Profile
+from mmagent.protocol.prompts import Prompts
+from mmagent.realx_bench.practice import slip_steps
+from mmagent.trajectory import Exchange, Trajectory
+from mmagent.types import Step, ToolCall, ToolSpec
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """Read on demand, so that listing a data set, or skipping into it, decodes no image."""
+
+    where: str
+    """Its file and row, for messages."""
+    read: Callable[[], Trajectory]
+
+    def load(self) -> Trajectory:
+        """Raises `InputError` that names the file, the row and the cause."""
+        try:
+            trajectory = self.read()
+            _validate(trajectory)
+        except InputError as error:
+            raise InputError(str(error) if self.where in str(error) else f"{self.where}: {error}") from None
+        return trajectory
+
+
+@dataclass(frozen=True)
+class ModelTurn:
+    text: str
+    prefill: str
+    learn: bool
+    """False for a mistake: the model reads it, to learn the recovery, but does not imitate it."""
+
+
+Transcript: TypeAlias = list[Message | ModelTurn]
+
+
+def transcript(
+    trajectory: Trajectory, profile: Profile, tools: Sequence[ToolSpec] | None = None
+) -> Transcript:
+    """What the loop would say under `profile`, around the turns of `trajectory`, with `tools` on offer."""
+    prompts = Prompts(profile, trajectory.tools if tools is None else tools, trajectory.images)
+    entries: Transcript = [system] if (system := prompts.system()) else []
+    for exchange in (*trajectory.earlier, trajectory):
+        entries.append(
+            prompts.question(exchange.question, exchange.inputs, trajectory.harness.get("max_turns") == 1)
+        )
+        entries += _steps(exchange, trajectory, profile, prompts)
+    return entries
+
+
+def _steps(
+    exchange: Exchange, trajectory: Trajectory, profile: Profile, prompts: Prompts
+) -> Iterator[Message | ModelTurn]:
+    slips = slip_steps(exchange)
+    for index, step in enumerate(exchange.steps):
+        seen = step.observation
+        # A call with no result was never run, so nothing says that it was a good one.
+        mistake = step.malformed is not None or index in slips or (seen.error if seen else bool(step.calls))
+        text = _in_convention(step, trajectory.images, profile)
+        yield ModelTurn(text, profile.prefill if index else "", learn=not mistake)
+        if seen:
+            yield prompts.observation(step.calls, seen.results, step.malformed, seen.last_turn)
+
+
+def _in_convention(step: Step, images: Mapping[str, Picture], profile: Profile) -> str:
+    """The turn as it was, unless the teacher's boxes mean something else to the student."""
+    if step.observation is None:
+        return step.text
+    calls = list(step.calls)
+    for index, result in enumerate(step.observation.results):
+        cut = images[result.images[0]] if calls[index].name == "crop" and result.images else None
+        if cut is None or cut.parent is None or cut.box is None:
+            continue
+        frame, size = profile.box_frame(images[cut.parent]), images[cut.parent].size
+        bbox = [round(edge * frame[axis % 2] / size[axis % 2]) for axis, edge in enumerate(cut.box)]
+        if not _is_about(calls[index].arguments.get("bbox"), bbox, max(frame) / min(size)):
+            calls[index] = ToolCall("crop", {**calls[index].arguments, "bbox": bbox})
+    if tuple(calls) == step.calls:
+        return step.text
+    return f"<think>{step.thought}</think>\n" + "\n".join(map(_written, calls))
+
+
+def _is_about(written: object, bbox: Sequence[int], units_per_pixel: float) -> bool:
+    if not isinstance(written, list) or len(written) != len(bbox):
+        return False
+    pairs = zip(written, bbox, strict=True)
+    return all(isinstance(a, int | float) and abs(a - b) <= 1 + units_per_pixel for a, b in pairs)
+
+
+def _written(call: ToolCall) -> str:
+    if call.name == "python":
+        return f"<code>\n```python\n{call.arguments.get('code')}\n```\n</code>"
+    body = json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
+    return f"<tool_call>\n{body}\n</tool_call>"
+
+
+def _validate(trajectory: Trajectory) -> None:
+    if trajectory.answer is None:
+        raise InputError(f"it ends without an answer ({trajectory.stop_reason})")
+    named = {picture.parent for picture in trajectory.images.values() if picture.parent}
+    for exchange in (*trajectory.earlier, trajectory):
+        named.update(exchange.inputs)
+        for number, step in enumerate(exchange.steps, 1):
+            results = step.observation.results if step.observation else None
+            if results is not None and len(results) != len(step.calls):
+                raise InputError(f"step {number} has {len(step.calls)} calls but {len(results)} results")
+            named.update(image for result in results or () for image in result.images)
+    if missing := sorted(named - trajectory.images.keys()):
+        raise InputError(f"it names {missing[0]}, which is not among its images")

@@ -1,0 +1,56 @@
+"""Write demonstrations in DeepEyesV2's SFT format, which is LLaMA-Factory's ShareGPT with images."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from mmagent.files import replacing, write_json
+from mmagent.images import Picture
+from mmagent.policy import View
+from mmagent.protocol.inert import CONTROL_TOKENS, defuse
+from mmagent.protocol.profile import Profile
+from mmagent.training.data.deepeyes_read import MARKER
+from mmagent.training.data.demonstration import Demonstration, ModelTurn, transcript
+from mmagent.trajectory import Trajectory
+
+TABLE = "json/sft_part_0.json"
+
+_ROLES = {"role_tag": "role", "content_tag": "content"} | {
+    f"{role}_tag": role for role in ("user", "assistant", "system")
+}
+
+
+def export(demonstrations: Iterable[Demonstration], out: Path, profile: Profile) -> int:
+    """Returns the number of rows. A second try writes no image again."""
+    rows = 0
+    with replacing(out / TABLE) as partial, partial.open("w", encoding="utf-8") as table:
+        table.write("[")
+        for rows, demonstration in enumerate(demonstrations, 1):
+            row = _row(demonstration.load(), out, profile)
+            table.write(("\n" if rows == 1 else ",\n") + json.dumps(row, ensure_ascii=False))
+        table.write("\n]\n")
+    columns = {"messages": "messages", "images": "images"}
+    entry = {"file_name": TABLE, "formatting": "sharegpt", "columns": columns, "tags": _ROLES}
+    write_json(out / "dataset_info.json", {"mmagent": entry})
+    return rows
+
+
+def _row(trajectory: Trajectory, out: Path, profile: Profile) -> dict[str, Any]:
+    messages, images = [], []
+    for entry in transcript(trajectory, profile):
+        role, parts = (
+            ("assistant", [entry.text]) if isinstance(entry, ModelTurn) else (entry.role, entry.parts)
+        )
+        content = "".join(
+            MARKER if isinstance(part, View) else defuse(part, CONTROL_TOKENS) for part in parts
+        )
+        messages.append({"role": role, "content": content})
+        images += [_stored(part, out, profile) for part in parts if isinstance(part, View)]
+    return {"messages": messages, "images": images}
+
+
+def _stored(view: View, out: Path, profile: Profile) -> str:
+    """Pixel boxes refer to the view, so that is stored. It is encoded anew: other trainers ignore EXIF."""
+    pixels = view.render() if profile.coords == "pixel" else view.picture.pixels
+    return Picture(pixels).store(out / "images").relative_to(out).as_posix()

@@ -1,0 +1,78 @@
+"""Find the demonstrations in whatever the user points at."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from mmagent.errors import InputError
+from mmagent.realx_bench import manifest
+from mmagent.realx_bench.records import Record
+from mmagent.realx_bench.run import Run
+from mmagent.realx_bench.runner import Progress
+from mmagent.training.data.deepeyes_read import read_deepeyes
+from mmagent.training.data.demonstration import Demonstration
+from mmagent.trajectory import FILE_NAME, Trajectory, read_record
+
+
+def read_demonstrations(source: str | os.PathLike[str]) -> Iterator[Demonstration]:
+    """From a run, saved trajectories at any depth, or DeepEyesV2's SFT files. Load each before the next."""
+    path, found = Path(source).expanduser(), False
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    for demonstration in _read(path):
+        found = True
+        yield demonstration
+    if not found:
+        raise InputError(
+            f"{path}: holds no demonstrations. Expected a run with right answers, {FILE_NAME} files, "
+            "or JSON rows of `messages` and `images`."
+        )
+
+
+def counted(
+    demonstrations: Iterator[Demonstration], stage: str, progress: Progress | None, total: int | None = None
+) -> Iterator[Demonstration]:
+    for done, demonstration in enumerate(demonstrations, 1):
+        yield demonstration
+        if progress:
+            progress(stage, done, total)
+
+
+def kept_folders(run: Run) -> Iterator[Path]:
+    """Of the attempts that are right, with no malformed turn, tool error or outage."""
+    for record in run:
+        folder = run.trajectory_folder(record)
+        if folder and _is_worth_imitating(record, folder):
+            yield folder
+
+
+def _is_worth_imitating(record: Record, folder: Path) -> bool:
+    if record.outcome != "correct" or record.baseline:
+        return False
+    steps = read_record(folder / FILE_NAME)["steps"]
+    return not any(step["observation"] and step["observation"]["error"] for step in steps)
+
+
+def _read(path: Path) -> Iterator[Demonstration]:
+    if path.name == FILE_NAME:
+        yield _saved(path)
+    elif first := next(saved := _saved_in(path), None):
+        yield first
+        yield from saved
+    elif not (path / manifest.FILE_NAME).is_file():
+        yield from read_deepeyes(path)
+
+
+def _saved_in(root: Path) -> Iterator[Demonstration]:
+    for parent, folders, files in os.walk(root):
+        folders.sort()
+        if manifest.FILE_NAME in files and "trajectories" in folders:
+            folders.clear()  # a run's wrong answers lie beside its right ones
+            yield from (_saved(folder / FILE_NAME) for folder in kept_folders(Run.open(parent)))
+        elif FILE_NAME in files:
+            yield _saved(Path(parent, FILE_NAME))
+
+
+def _saved(file: Path) -> Demonstration:
+    return Demonstration(str(file.parent), partial(Trajectory.load, file))

@@ -1,0 +1,24 @@
+"""Fold an adapter into its base model."""
+
+from pathlib import Path
+
+from mmagent.backends.choose import choice_of
+from mmagent.backends.local.checkpoint import find_checkpoint
+from mmagent.errors import InputError
+from mmagent.files import replacing
+from mmagent.settings import Settings
+
+
+def merge(adapter: str, out: Path) -> None:
+    """Write the base model with the adapter folded in, as vLLM and other servers load it."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"--out {out}: it is not empty; choose a new folder")
+    settings = Settings(adapter=adapter, device="cpu", dtype="float32")
+    checkpoint = find_checkpoint(settings)
+    stored_dtype = checkpoint.config.dtype
+    # Summed in float32, so that the result is rounded only once.
+    model = checkpoint.load_model(merge=True).to(stored_dtype)
+    with replacing(out) as partial:
+        model.save_pretrained(partial)
+        checkpoint.family.processor.save_pretrained(partial)
+        choice_of(checkpoint).profile(settings).save(partial)

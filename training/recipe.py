@@ -1,0 +1,104 @@
+"""A training run's settings: a YAML recipe under command-line overrides."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+
+from mmagent.errors import InputError
+from mmagent.files import read_config
+
+FOLDER = Path(__file__).with_name("recipes")
+
+_Positive = Annotated[int, Field(gt=0)]
+_Paths = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+_EXACT_KEYS = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+@with_config(_EXACT_KEYS)
+@dataclass(frozen=True, kw_only=True)
+class Lora:
+    """Applied to every linear layer of the language model but its head."""
+
+    rank: _Positive = 16
+    alpha: _Positive = 32
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+
+@with_config(_EXACT_KEYS)
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """docs/training.md describes each key."""
+
+    model: str
+    data: _Paths
+    out: str
+    validation: _Paths = ()
+    profile: str | None = None
+    max_pixels: _Positive | None = None
+    max_length: _Positive = 8192
+    skip_bad_rows: bool = False
+    vary_tools: bool = False
+    cache_features: bool = True
+    load_in_4bit: bool = False
+    lora: Lora | None = Lora()
+    trainer: Mapping[str, Any] = field(default_factory=dict)
+
+
+def built_in() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.yaml") if not path.stem.startswith("accelerate"))
+
+
+def load_recipe(source: str | None, overrides: Sequence[str] = (), **given: Any) -> Recipe:
+    """`source` is a built-in name or a file, an override is `lora.rank=8`, and `given` outranks both."""
+    values = read_config(_find(source)) if source else {}
+    for override in overrides:
+        _apply(values, override)
+    values |= {key: value for key, value in given.items() if value}
+    try:
+        return TypeAdapter(Recipe).validate_python(values)
+    except ValidationError as error:
+        raise InputError(f"{source or 'the recipe'}: {_explain(error.errors()[0])}") from None
+
+
+def unknown_key(key: str, known: Sequence[str]) -> str:
+    guess = difflib.get_close_matches(key.rpartition(".")[2], known, n=1)
+    return f"unknown key {key!r}" + (f"; try {guess[0]!r}" if guess else "")
+
+
+def _find(source: str) -> Path:
+    if source.lower() in built_in():
+        return FOLDER / f"{source.lower()}.yaml"
+    if not (path := Path(source).expanduser()).exists():
+        raise InputError(f"{source}: neither a file nor one of the recipes {', '.join(built_in())}")
+    return path
+
+
+def _apply(values: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    try:
+        value = yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError):
+        equals = ""
+    if not equals:
+        raise InputError(f"{override!r:.80}: an override looks like trainer.learning_rate=2e-4")
+    *parents, last = key.strip().split(".")
+    for parent in parents:
+        values[parent] = dict(values[parent]) if isinstance(values.get(parent), Mapping) else {}
+        values = values[parent]
+    values[last] = value
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "missing":
+        return f"it names no {key}; pass --{key}"
+    if error["type"] == "unexpected_keyword_argument":
+        return unknown_key(key, [each.name for each in fields(Lora if key.startswith("lora.") else Recipe)])
+    return f"{key}: {error['msg'].lower()}"

@@ -1,0 +1,149 @@
+"""Demonstrations as the token ids that the loop would produce, in a table on disk."""
+
+import logging
+import random
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow as pa
+import torch
+
+from mmagent.backends.local.families import Family
+from mmagent.backends.local.tokens import ChatEncoder, TokenTrace
+from mmagent.errors import InputError
+from mmagent.files import replacing, write_atomically
+from mmagent.policy import Message, View
+from mmagent.protocol.profile import Profile
+from mmagent.training.data.demonstration import Demonstration, ModelTurn, Transcript, transcript
+from mmagent.training.recipe import Recipe
+from mmagent.trajectory import Trajectory
+from mmagent.types import ToolSpec
+
+log = logging.getLogger(__name__)
+
+IGNORED = -100
+ROWS_IN_A_SHARD = 256
+
+_VIEW = pa.struct(
+    {"file": pa.string(), "key": pa.string(), "size": pa.list_(pa.int32()), "tiled": pa.bool_()}
+)
+_SCHEMA = pa.schema(
+    {
+        "input_ids": pa.list_(pa.int32()),
+        "labels": pa.list_(pa.int32()),
+        "positions": pa.list_(pa.list_(pa.int32())),
+        "views": pa.list_(_VIEW),
+    }
+)
+
+
+def tokenize(entries: Transcript, encoder: ChatEncoder) -> TokenTrace:
+    trace = TokenTrace()
+    unread: list[Message] = []
+    for entry in entries:
+        if isinstance(entry, ModelTurn):
+            encoder.recite(trace, encoder.extend(trace, unread, entry.prefill), entry.text, entry.learn)
+            unread = []
+        else:
+            unread.append(entry)
+    return trace
+
+
+@dataclass(frozen=True)
+class ExampleWriter:
+    model: Any
+    family: Family
+    encoder: ChatEncoder
+    profile: Profile
+    recipe: Recipe
+
+    def write(self, demonstrations: Iterator[Demonstration], folder: Path) -> datasets.Dataset:
+        """The usable rows, in Arrow shards. Shards that are already there are kept, so this resumes."""
+        shards: list[Path] = []
+        left_out = []
+        for first in demonstrations:
+            shard = folder / f"{len(shards):05}.arrow"
+            batch = chain([first], islice(demonstrations, ROWS_IN_A_SHARD - 1))
+            if shard.exists():
+                deque(batch, maxlen=0)
+            else:
+                self._write_shard(batch, shard)
+            shards.append(shard)
+            left_out += shard.with_suffix(".txt").read_text(encoding="utf-8").splitlines()
+        write_atomically(report := folder / "left_out.txt", "".join(f"{line}\n" for line in left_out))
+        if left_out:
+            log.warning("Left out %d rows, which %s lists. The first: %s", len(left_out), report, left_out[0])
+        table = datasets.concatenate_datasets([datasets.Dataset.from_file(str(shard)) for shard in shards])
+        if not len(table):
+            raise InputError(f"no row is left for {folder.name}; {report} says why")
+        return table
+
+    def _write_shard(self, demonstrations: Iterator[Demonstration], shard: Path) -> None:
+        rows, left_out = [], []
+        for demonstration in demonstrations:
+            try:
+                trajectory = demonstration.load()
+            except InputError as error:
+                if not self.recipe.skip_bad_rows:
+                    raise InputError(f"{error}\nFix it, or pass skip_bad_rows=true.") from None
+                left_out.append(str(error))
+                continue
+            entries = transcript(trajectory, self.profile, self._tools(trajectory))
+            trace = tokenize(entries, self.encoder)
+            if len(trace.ids) > self.recipe.max_length:
+                left_out.append(f"{demonstration.where}: {len(trace.ids):,} tokens is more than max_length")
+            else:
+                rows.append(self._row(trace, entries, shard.parents[1] / "images"))
+        write_atomically(shard.with_suffix(".txt"), "".join(f"{line}\n" for line in left_out))
+        with replacing(shard) as partial, pa.ipc.new_stream(str(partial), _SCHEMA) as writer:
+            writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
+
+    def _tools(self, trajectory: Trajectory) -> Sequence[ToolSpec]:
+        """Users switch tools off, so the model should meet prompts that lack those it does not need."""
+        if not self.recipe.vary_tools:
+            return trajectory.tools
+        exchanges = (*trajectory.earlier, trajectory)
+        used = {call.name for exchange in exchanges for step in exchange.steps for call in step.calls}
+        dice = random.Random(f"{trajectory.task_id} {trajectory.question}")
+        return [spec for spec in trajectory.tools if spec.name in used or dice.random() < 0.7]
+
+    def _row(self, trace: TokenTrace, entries: Transcript, images: Path) -> dict[str, object]:
+        messages = [entry for entry in entries if isinstance(entry, Message)]
+        views = [part for message in messages for part in message.parts if isinstance(part, View)]
+        positions = self.family.positions(self.model, torch.tensor([trace.ids]), trace.images)
+        return {
+            "input_ids": trace.ids,
+            "labels": [
+                token if own else IGNORED for token, own in zip(trace.ids, trace.sampled, strict=True)
+            ],
+            "positions": positions.reshape(-1, len(trace.ids)).tolist(),  # [axes, length]
+            "views": [
+                {
+                    "file": view.picture.store(images).name,
+                    "key": image.key,
+                    "size": view.size,
+                    "tiled": view.tiled,
+                }
+                for view, image in zip(views, trace.images, strict=True)
+            ],
+        }
+
+
+def collate(rows: Sequence[dict[str, Any]], pad_id: int) -> dict[str, Any]:
+    def padded(tensors: list[torch.Tensor], value: int) -> torch.Tensor:
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=value)
+
+    ids = [torch.tensor(row["input_ids"]) for row in rows]
+    positions = padded([torch.tensor(row["positions"]).T for row in rows], 0).permute(2, 0, 1)
+    return {
+        "input_ids": padded(ids, pad_id),
+        "attention_mask": padded([torch.ones_like(row) for row in ids], 0),
+        "labels": padded([torch.tensor(row["labels"]) for row in rows], IGNORED),
+        "position_ids": positions.squeeze(0),  # [rows, length], or [3, rows, length] for Qwen
+        "views": [view for row in rows for view in row["views"]],
+    }

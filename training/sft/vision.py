@@ -1,0 +1,50 @@
+"""The frozen vision tower, whose features are computed once and kept on disk."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from mmagent.backends.local.families import Family
+from mmagent.backends.local.features import encode_image
+from mmagent.files import write_atomically
+from mmagent.images import load_image
+from mmagent.policy import View
+
+LANGUAGE_MODULES = ("text_model", "language_model")
+
+
+class FrozenVision:
+    """A copy outside the trained model: FSDP would shard the original, and then every process would have
+    to encode the same number of images in each step."""
+
+    def __init__(
+        self, model: Any, family: Family, dtype: torch.dtype, images: Path, cache: Path | None
+    ) -> None:
+        language = {
+            id(module): None for name, module in model.model.named_children() if name in LANGUAGE_MODULES
+        }
+        self._tower = copy.deepcopy(model.model, language).to(dtype=dtype).eval()
+        self._family = family
+        self._images = images
+        self._cache = cache
+
+    def features(self, view: Mapping[str, Any], device: torch.device) -> torch.Tensor:
+        """For one of an example's `views`."""
+        file = (
+            self._cache
+            and self._cache / f"{hashlib.sha256(view['key'].encode()).hexdigest()[:32]}.safetensors"
+        )
+        if file:
+            with suppress(OSError, safetensors.SafetensorError):  # missing or damaged
+                return safetensors.torch.load_file(file)["features"].to(device)
+        seen = View(load_image(self._images / view["file"]), tuple(view["size"]), view["tiled"])
+        features = encode_image(self._tower.to(device), self._family.prepare(seen, view["key"]))
+        if file:
+            write_atomically(file, safetensors.torch.save({"features": features.cpu()}))
+        return features
