@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmagent.agent import Agent
-from mmagent.errors import InputError, MMAgentError, redact
+from mmagent.errors import InputError, redact
 from mmagent.files import clean
 from mmagent.policy import complete
 from mmagent.realx_bench.datasets import BadRow
@@ -129,7 +129,9 @@ class Worker:
         try:
             if self.manifest.scorer.get("judge"):
                 return stop.run(lambda: self.scorer.score(row, record.prediction))
-            return self.scorer.score(row, record.prediction)
+            score = self.scorer.score(row, record.prediction)
+            stop.check()  # the signal may have killed the scorer's helper process too
+            return score
         except Stopped:
             raise
         except Exception as error:
@@ -141,9 +143,9 @@ class Worker:
             return False
         try:
             Stop(PROBE_SECONDS, stop).run(lambda: complete(agent.policy, "Say OK.", 16))
-        except (MMAgentError, Stopped) as error:
+        except Exception as error:
             if not stop.fired:
-                log.error("Stopping, as the model is not answering. %s", error)
+                log.error("Stopping, as the model is not answering. %s", str(error) or "It timed out.")
             return True
         return False
 

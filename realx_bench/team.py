@@ -147,17 +147,18 @@ def join() -> Iterator[Team | None]:
         yield None
         return
     require_extra("local", "Sharing a run among processes", "torch")
-    from torch import distributed
+    from torch.distributed import DistError, PrefixStore, rendezvous  # type: ignore[attr-defined]
 
     try:
         try:
-            store, rank, _ = next(distributed.rendezvous("env://"))
+            store, rank, _ = next(rendezvous("env://"))
         except ValueError as error:
             raise InputError(f"WORLD_SIZE is {size}, but not by a launcher: {error}") from None
         # The store outlives a restart of the processes, and an earlier run by the same ones.
-        turn = store.add(f"mmagent/{(restart := os.environ.get('TORCHELASTIC_RESTART_COUNT'))}/{rank}", 1)
-        yield Team(distributed.PrefixStore(f"mmagent/{restart}/run-{turn}", store), rank, int(size))
-    except distributed.DistError as error:
+        start = f"mmagent/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+        turn = store.add(f"{start}/{rank}", 1)
+        yield Team(PrefixStore(f"{start}/run-{turn}", store), rank, int(size))
+    except DistError as error:
         cause = str(error).partition("\n")[0]
         raise MMAgentError(f"lost touch with the other processes ({cause}); run again to resume") from None
 

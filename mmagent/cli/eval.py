@@ -149,6 +149,8 @@ def _stop_on_signal() -> Iterator[Stop]:
     def cancel(number: int, _: object) -> None:
         stop.cancel()
         signal.signal(number, signal.SIG_DFL)
+        with suppress(OSError):  # not through the console, which the signal may have interrupted
+            os.write(2, b"\nStopping. Press Ctrl-C again to quit at once.\n")
 
     previous = {number: signal.signal(number, cancel) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

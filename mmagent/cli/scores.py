@@ -1,6 +1,7 @@
 """Print a run's summary, and a comparison of runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from rich import box
 from rich.table import Table
@@ -20,6 +21,8 @@ from mmagent.realx_bench.report.wording import (
 from mmagent.realx_bench.statistics import Difference
 from mmagent.realx_bench.summary import Summary
 from mmagent.realx_bench.tally import ABILITIES, Estimate
+
+T = TypeVar("T")
 
 MAX_OTHER_SUBSETS = 20
 
@@ -70,20 +73,34 @@ def _paper_table(summary: Summary) -> Table:
     abilities = [name for name in ABILITIES if name in summary.subsets]
     table = _table("", "Average", *map(subset_title, abilities))
 
-    def add(label: str, overall: Estimate, subsets: Mapping[str, Estimate]) -> None:
-        cells = [overall, *map(subsets.get, abilities)]
-        table.add_row(label, *(cell and percent(cell.accuracy) for cell in cells), style="bold")
-        table.add_row("  95% interval", *(cell and span(cell.interval) for cell in cells))
-        table.add_row("  n", *(cell and f"{cell.n:,}" for cell in cells), end_section=True)
+    def add(cells: Sequence[T | None], rows: Mapping[str, Callable[[T], str]]) -> None:
+        for number, (label, show) in enumerate(rows.items()):
+            texts = (show(cell) if cell else "" for cell in cells)
+            table.add_row("  " * (number > 0) + label, *texts, style=None if number else "bold")
+        table.add_section()
 
-    add("Accuracy", summary.overall, summary.subsets)
+    def add_accuracy(label: str, overall: Estimate, subsets: Mapping[str, Estimate]) -> None:
+        add(
+            [overall, *(subsets.get(name) for name in abilities)],
+            {
+                label: lambda cell: percent(cell.accuracy),
+                "95% interval": lambda cell: span(cell.interval),
+                "n": lambda cell: f"{cell.n:,}",
+            },
+        )
+
+    add_accuracy("Accuracy", summary.overall, summary.subsets)
     if baseline := summary.baseline:
-        add("No tools", baseline.overall, baseline.subsets)
-        if baseline.gain:
-            gains = [baseline.gain.overall, *map(baseline.gain.subsets.get, abilities)]
-            table.add_row("Paired gain", *(gain and signed(gain.difference) for gain in gains), style="bold")
-            table.add_row("  95% from", *(gain and signed(gain.interval[0]) for gain in gains))
-            table.add_row("  to", *(gain and signed(gain.interval[1]) for gain in gains), end_section=True)
+        add_accuracy("No tools", baseline.overall, baseline.subsets)
+        if gain := baseline.gain:
+            add(
+                [gain.overall, *(gain.subsets.get(name) for name in abilities)],
+                {
+                    "Paired gain": lambda cell: signed(cell.difference),
+                    "95% from": lambda cell: signed(cell.interval[0]),
+                    "to": lambda cell: signed(cell.interval[1]),
+                },
+            )
     if summary.quoted:
         table.add_row("Quoted:")
         for model, figures in summary.quoted.accuracy.items():
@@ -106,11 +123,11 @@ def _facts(summary: Summary) -> dict[str, str]:
         "Ended by": ", ".join(f"{reason} {n:,}" for reason, n in summary.stop_reasons.items()) or "nothing",
         "Tool use": f"{percent(summary.tool_rate)}% of attempts{calls and '; calls:' + calls[1:]}",
         "Cost": f"{mean['generated_tokens']:,.0f} tokens written, {mean['prompt_tokens']:,.0f} read and "
-        f"{duration(mean['seconds'])} an attempt",
+        f"{duration(mean['seconds'])} per attempt",
     }
     if summary.samples > 1:
         facts["Samples"] = (
-            f"{summary.samples} an item; {percent(summary.any_correct)}% of items had a right one"
+            f"{summary.samples} per item; {percent(summary.any_correct)}% of items had a right one"
         )
     return facts
 

@@ -41,7 +41,7 @@ def clip(text: str, limit: int) -> str:
 
 def provenance(summary: Summary) -> dict[str, str]:
     harness = {name: value for name, value in summary.harness.items() if name != "tools"}
-    tools = [f"{tool} ({by})" if (by := summary.providers.get(tool)) else tool for tool in summary.tools]
+    tools = [f"{tool} ({by:.24})" if (by := summary.providers.get(tool)) else tool for tool in summary.tools]
     judge = summary.scorer.get("judge")
     return {
         "Data": f"{summary.data.name}, revision {summary.data.revision}",

@@ -12,8 +12,9 @@ from mmagent.backends.choose import ModelChoice
 from mmagent.realx_bench import Run, evaluate, loading, open_dataset, rejudge
 from mmagent.scoring import Judge, Scorer
 from mmagent.settings import Settings
+from mmagent.tools.index import build_index
 from tests.realx_bench.quiz import agent_of, asked, number_in, quiz, results, solver, summary, write_quiz
-from tests.scripted import ScriptedPolicy, answer, call, text_of
+from tests.scripted import ScriptedPolicy, answer, call, endpoint, text_of
 
 
 @pytest.fixture
@@ -71,6 +72,17 @@ def test_the_practice_set_is_named_and_gets_no_published_figures(tmp_path, out):
     assert summary(out)["quoted"] is None
     page = (out / "report.html").read_text()
     assert "practice set" in page and "RealX" not in page
+
+
+def test_the_practice_set_searches_its_own_index_by_default(tmp_path, out):
+    write_quiz(tmp_path / "data", 1).rename(tmp_path / "data/test.jsonl")
+    (tmp_path / "data/practice.json").write_text('{"format": 1}')
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/facts.txt").write_text("Twice nothing is nothing.")
+    build_index(tmp_path / "corpus", tmp_path / "data/index")
+    with endpoint([answer(0)]) as server:
+        evaluate(Settings(base_url=server.base_url, tools=("search",)), open_dataset(tmp_path / "data"), out)
+    assert summary(out)["providers"]["search"].startswith("local:")
 
 
 def test_any_id_gets_its_own_folder_inside_the_run(tmp_path, out):

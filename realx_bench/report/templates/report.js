@@ -40,7 +40,7 @@ function item(row) {
   element.classList.add(row.outcome);
   put("badge", row.outcome);
   put("question", row.question || row.error);
-  put("prediction", row.prediction ?? "none");
+  put("prediction", row.prediction ?? "—");
   put("reference", row.reference);
   put("facts", facts.filter(Boolean).join(" · "));
   put("verdict", [row.error && `Error: ${row.error}`, row.why, row.subsets.join(", ")].filter(Boolean).join("\n"));
