@@ -1,11 +1,12 @@
 """`mmagent index`: the local index behind `--index`."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from mmagent.cli import console
 
 logger = logging.getLogger(__name__)
 
@@ -30,29 +31,29 @@ def build(
     ] = None,
 ) -> None:
     """Index FOLDER. Run it again to resume, or to take in what has changed."""
-    from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TaskID
 
     from mmagent.tools.index import build_index
 
-    console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     tasks: dict[str, TaskID] = {}
     tenths: dict[str, int] = {}
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+    with Progress(*columns, console=console.err, transient=True, disable=not console.err.is_terminal) as bars:
 
         def show(stage: str, done: int, total: int) -> None:
             if stage not in tasks:
                 tasks[stage] = bars.add_task(stage, total=total)
             bars.update(tasks[stage], completed=done)
-            if not console.is_terminal and 10 * done // total > tenths.get(stage, 0):
+            if not console.err.is_terminal and 10 * done // total > tenths.get(stage, 0):
                 tenths[stage] = 10 * done // total
-                typer.echo(f"{stage}: {done:,} of {total:,}", err=True)
+                console.err.print(f"{stage}: {done:,} of {total:,}")
 
         report = build_index(folder, out, captions, progress=show)
 
-    _warn([f"Skipped {name}: {reason}" for name, reason in report.skipped.items()])
-    _warn([f"Unused caption: {line}" for line in report.unused_captions])
+    for name, reason in report.skipped.items():
+        logger.warning("Skipped %s: %s", name, reason)
+    for line in report.unused_captions:
+        logger.warning("Unused caption: %s", line)
     counts = {
         "added": report.added,
         "changed": report.changed,
@@ -61,14 +62,4 @@ def build(
         "skipped": report.skipped,
     }
     summary = ", ".join(f"{len(names):,} {outcome}" for outcome, names in counts.items())
-    typer.echo(_printable(f"{out}: {summary}"))
-
-
-def _warn(lines: Sequence[str]) -> None:
-    for line in lines:
-        logger.warning("%s", _printable(line))
-
-
-def _printable(text: str) -> str:
-    """File names can hold line breaks and escape codes."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    console.out.print(console.printable(f"{out}: {summary}"))

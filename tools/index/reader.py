@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _ENTRIES = (
     "SELECT entries.title, url, caption, text, thumbnail, features FROM entries JOIN contents USING (key)"
 )
+_HEADING = "SELECT entries.title, url, thumbnail FROM entries JOIN contents USING (key) WHERE id = ?"
 _QUERY_SIDE = 640
 _RUNNER_UP_MARGIN = 0.05
 
@@ -71,8 +72,11 @@ class Index:
     def search_text(self, query: str, limit: int = 5) -> list[Entry]:
         """The best entries by BM25. `query` is plain words: no character in it is an operator."""
         with self._latest() as (database, build):
-            found = build.text.search(query, limit)
-            return [replace(_entry(_row(database, entry)), text=found[entry]) for entry in found]
+            entries = []
+            for entry, passage in build.text.search(query, limit).items():
+                title, url, thumbnail = database.execute(_HEADING, [entry]).fetchone()
+                entries.append(Entry(title, url, passage, thumbnail))
+            return entries
 
     def search_image(self, picture: Picture | ImageSource, limit: int = 5) -> list[Entry]:
         """The indexed images that `picture` shows, whole or in part, best first. Empty if there is none."""
@@ -84,7 +88,9 @@ class Index:
         vector, features = embedding.embed([query])[0], detect(query, side=400, most=800)
         with self._latest() as (database, build):
             cosines = build.shortlist.find(vector, features, limit) if build.shortlist else {}
-            rows = {entry: _row(database, entry) for entry in cosines}
+            rows = {
+                entry: database.execute(f"{_ENTRIES} WHERE id = ?", [entry]).fetchone() for entry in cosines
+            }
         scores = {
             entry: confirm.score(
                 query, features, load_image(row["thumbnail"]).pixels, Features.from_bytes(row["features"])
@@ -156,11 +162,6 @@ def open_index(path: str | os.PathLike[str]) -> Index:
         index = _open.setdefault(folder, Index(folder))
     with index._latest():
         return index
-
-
-def _row(database: sqlite3.Connection, entry: int) -> sqlite3.Row:
-    row: sqlite3.Row = database.execute(f"{_ENTRIES} WHERE id = ?", [entry]).fetchone()
-    return row
 
 
 def _entry(row: sqlite3.Row) -> Entry:

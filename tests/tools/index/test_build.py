@@ -9,9 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from typer.testing import CliRunner
 
-from mmagent.cli.index import app
 from mmagent.errors import InputError, UnavailableError
 from mmagent.tools.index import build_index, open_index, sources
 from tests.tools.index.files import names, png, write
@@ -256,11 +254,14 @@ def test_text_search_loads_no_heavy_library(folder, out):
     assert subprocess.check_output([sys.executable, "-c", code, folder, out], text=True) == "1 set()\n"
 
 
-def test_the_command_reports_progress_counts_and_problems(folder, out, caplog):
+def test_the_command_reports_progress_counts_and_problems(folder, out):
     write(folder, {"a.txt": "apple", "[red]\x1b[2J.png": "x", "notes.csv": "file,title\na.txt,A\nb.txt,B\n"})
     arguments = ["build", str(folder), "--out", str(out), "--captions", str(folder / "notes.csv")]
-    result = CliRunner().invoke(app, arguments)
+    result = subprocess.run(
+        [sys.executable, "-m", "mmagent", "index", *arguments], capture_output=True, text=True
+    )
+    assert result.returncode == 0
     assert result.stdout == f"{out}: 1 added, 0 changed, 0 unchanged, 0 removed, 1 skipped\n"
     assert "Reading: 2 of 2" in result.stderr
-    assert "Skipped [red]\\x1b[2J.png: not a readable" in caplog.text
-    assert "row 3: 'b.txt' is not in the folder" in caplog.text
+    assert "Skipped [red][2J.png: not a readable" in result.stderr
+    assert "row 3: 'b.txt' is not in the folder" in result.stderr

@@ -121,8 +121,8 @@ def test_threads_may_search_at_once(index):
 
 def test_images_wait_for_a_build_with_torch(folder, out, no_torch, caplog):
     write(folder, {"cat.png": encode(photo("chelsea")), "rocket.png": encode(photo("rocket"))})
-    with caplog.at_level(logging.WARNING):
-        assert build_index(folder, out).unembedded == 2
+    no_torch.setattr(logging.getLogger("mmagent"), "propagate", True)  # the CLI turns it off
+    assert build_index(folder, out).unembedded == 2
     assert caplog.text.count("were not embedded") == 1
     index = open_index(out)
     assert names(index.search_text("cat", 5)) == ["cat.png"]
