@@ -2,14 +2,11 @@
 
 import os
 import threading
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from mmagent.agent import Agent
 from mmagent.backends.choose import ModelChoice, choose_model
 from mmagent.policy import Conversation, Policy
-from mmagent.protocol.prompts import check_templates
 from mmagent.settings import Settings
 from mmagent.tools.base import Warmable
 from mmagent.tools.builtin import make_tools
@@ -20,7 +17,7 @@ CONCURRENCY = 16
 
 class LazyPolicy:
     def __init__(self, choice: ModelChoice) -> None:
-        self.fingerprint = _fingerprint(choice)
+        self.fingerprint = choice.fingerprint
         self._load = choice.load
         self._policy: Policy | None = None
         self._lock = threading.Lock()
@@ -38,9 +35,7 @@ class LazyPolicy:
 def lazy_agent(settings: Settings) -> Agent:
     tools = make_tools(settings)
     choice = choose_model(_on_own_gpu(settings))
-    profile = choice.profile(settings)
-    check_templates(profile)
-    return Agent(LazyPolicy(choice), tools, profile, settings)
+    return Agent(LazyPolicy(choice), tools, choice.profile(settings), settings)
 
 
 def lazy_policy(settings: Settings) -> Policy:
@@ -74,9 +69,3 @@ def _gpu_count() -> int:
     except ImportError:
         return 0
     return torch.cuda.device_count()
-
-
-def _fingerprint(choice: ModelChoice) -> Mapping[str, Any]:
-    """A checkpoint knows it without its weights, and an endpoint has nothing to load."""
-    checkpoint = getattr(choice.load, "__self__", None)
-    return checkpoint._fingerprint() if checkpoint else choice.load().fingerprint

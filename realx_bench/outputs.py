@@ -22,6 +22,7 @@ def write_outputs(run: Run, stop: Stop) -> None:
     """The page takes longest, so it is left out once `stop` has fired."""
     if all(record.baseline for record in run):
         return
+    log.info("Writing the reports.")
     summary = summarize(run)
     _write_pieces(run.folder / RESULTS, _result_lines(run))
     write_json(run.folder / SUMMARY, asdict(summary))

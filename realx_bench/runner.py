@@ -202,12 +202,13 @@ def _check_options(settings: Settings, **counts: int | None) -> None:
 def _check_data(
     dataset: Dataset, limit: int | None, allow_bad_rows: bool, progress: Progress | None, stop: Stop
 ) -> int:
-    def checked(rows: int) -> None:
+    def checked(rows: int, total: int | None = None) -> None:
         stop.check()
         if progress:
-            progress("Checking the data", rows, None)
+            progress("Checking the data", rows, total)
 
     report = dataset.check(limit, checked)
+    checked(report.n, report.n)
     if report.problems and not allow_bad_rows:
         lines = report.problems[:MAX_PROBLEMS_SHOWN]
         if more := len(report.problems) - len(lines):

@@ -162,28 +162,32 @@ def _stop_on_signal() -> Iterator[Stop]:
 
 @contextmanager
 def _progress() -> Iterator["Progress"]:
-    """A bar on a terminal, and a line for each tenth in a log."""
+    """A bar on a terminal, and a line for each tenth in a log. Between stages, downloads have the screen."""
     from rich import progress as rich
 
     columns = (*rich.Progress.get_default_columns(), rich.MofNCompleteColumn())
     bars = rich.Progress(*columns, console=err, transient=True, speed_estimate_period=600)
-    stages: dict[str, rich.TaskID] = {}
     tenths: dict[str, int] = {}
 
     def show(stage: str, done: int, total: int | None) -> None:
-        if err.is_terminal:
-            if stage not in stages:
-                for finished in stages.values():
-                    bars.update(finished, visible=False)
-                stages[stage] = bars.add_task(stage, total=total, completed=done)
-                bars.start()
-            bars.update(stages[stage], completed=done)
-        elif total and 10 * done // total > tenths.get(stage, -1):
-            tenths[stage] = 10 * done // total
-            err.print(f"{stage}: {done:,} of {total:,}")
+        if not err.is_terminal:
+            if total and 10 * done // total > tenths.get(stage, -1):
+                tenths[stage] = 10 * done // total
+                err.print(f"{stage}: {done:,} of {total:,}")
+        elif done == total:
+            clear()
+        elif bars.task_ids:
+            bars.update(bars.task_ids[0], completed=done)
+        else:
+            bars.add_task(stage, total=total, completed=done)
+            bars.start()
+
+    def clear() -> None:
+        for task in bars.task_ids:
+            bars.stop()
+            bars.remove_task(task)
 
     try:
         yield show
     finally:
-        if stages:
-            bars.stop()
+        clear()

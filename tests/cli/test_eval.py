@@ -33,8 +33,8 @@ def by_seed(body):
 def outcome(folder):
     figures = {name: value for name, value in summary(folder).items() if name != "usage"}
     files = sorted(str(path.relative_to(folder)) for path in folder.glob("trajectories/*/*"))
-    lines = len((folder / "journal.jsonl").read_text().splitlines())
-    return results(folder), figures, files, lines
+    lines = map(json.loads, (folder / "journal.jsonl").read_text().splitlines())
+    return results(folder), figures, files, sum(bool(line["scorer"]) for line in lines)
 
 
 def start(folder, *arguments, **environment):
