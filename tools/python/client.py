@@ -110,6 +110,7 @@ def _environment(root: str) -> dict[str, str]:
         "HOME": root,
         "LANG": "C.UTF-8",
         "MPLBACKEND": "agg",
+        "JOBLIB_MULTIPROCESSING": "0",  # or importing scikit-learn warns that it has no shared memory
         "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
         # These allocators would reserve address space that counts against the memory limit.
         "MALLOC_ARENA_MAX": "1",

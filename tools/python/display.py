@@ -53,6 +53,7 @@ class Display:
             (ipython, "version_info", (9, 0, 0)),
             (ipython_display, "display", self.show),
             (ipython_display, "Image", _open_like_ipython),
+            *((ipython_display, name, str) for name in ("HTML", "Latex", "Markdown", "Math")),
         ]
         for owner, name, replacement in replacements:
             setattr(owner, name, replacement)

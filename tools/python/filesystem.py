@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import mimetypes
 import os
 import re
 import sys
@@ -33,6 +34,7 @@ def readable_paths() -> list[Path]:
         sys.executable,
         Path(sys.prefix, "pyvenv.cfg"),
         sysconfig.get_path("stdlib"),
+        *map(Path, mimetypes.knownfiles),  # `mimetypes` fails on a file that it can see but not open
         *(Path(base, name) for base in (sys.base_prefix, sys.base_exec_prefix) for name in ("lib", "lib64")),
         *(folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")),
     ]

@@ -9,9 +9,11 @@ import importlib
 import io
 import linecache
 import math
+import re
 import sys
 import traceback
 from types import CodeType, ModuleType
+from typing import TextIO
 
 import cv2
 import matplotlib.pyplot as plt
@@ -25,6 +27,9 @@ _CELL = "<cell "
 _MAX_FRAMES = 4
 _MAX_LINE = 200
 _MAX_MESSAGE = 2000
+_INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\r?\n)*+[ \t]+[^\s#]")
+_PLOT_MAGIC = re.compile(r"[ \t]*%matplotlib\b")
+_FILE_HINT = "Only relative paths can be used. The images are variables (image_1, ...), not files.\n"
 
 
 class Notebook:
@@ -37,17 +42,21 @@ class Notebook:
         self.variables.update(plt=plt, Image=Image, np=np, cv2=cv2, pd=pd, math=math, base64=base64)
         self.variables.update(BytesIO=io.BytesIO, display=display.show)
         display.install()
+        pd.set_option("display.max_columns", 20, "display.width", 200)  # not a terminal's 80 characters
+        sys.set_int_max_str_digits(0)  # the time limit is the guard here
 
     def run(self, source: str) -> bool:
         """Whether the cell raised. What it has to say goes to stdout, stderr and the display."""
-        streams = sys.stdout, sys.stderr
+        streams = _reset_streams()
         importlib.invalidate_caches()  # an earlier cell may have written a module
         try:
-            self._execute(source)
+            try:
+                self._execute(source)
+            except SystemExit as error:
+                if error.code:
+                    raise
             self._display.show_figures()
         except BaseException as error:
-            if isinstance(error, SystemExit) and not error.code:
-                return False
             with contextlib.suppress(OSError, ValueError):
                 streams[1].write(_describe(error))
             return True
@@ -70,10 +79,42 @@ class Notebook:
                 self._display.echo(value)
 
 
+def _reset_streams() -> tuple[TextIO, TextIO]:
+    """An earlier cell may have replaced or closed them, and `exit()` closes stdin."""
+    sys.stdin = io.StringIO()
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        with contextlib.suppress(OSError):  # the code closed the descriptor itself
+            # By line, so that what was printed before a timeout or a crash still arrives.
+            stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
+    return sys.stdout, sys.stderr
+
+
+def _parse(source: str, name: str) -> ast.Module:
+    """As in IPython, a cell may be indented as a whole, and may hold a `%matplotlib` line."""
+    lines = io.StringIO(source, None).readlines()
+    # An opening `if` rather than a dedent, which would change multi-line strings.
+    opening = ["if 1:\n"] if _INDENTED.match(source) else []
+    while True:
+        try:
+            module = ast.parse("".join(opening + lines), name)
+            break
+        except SyntaxError as error:
+            error.lineno = error.end_lineno = row = (error.lineno or 0) - len(opening)
+            if not (0 < row <= len(lines) and _PLOT_MAGIC.match(lines[row - 1])):
+                raise
+            lines[row - 1] = lines[row - 1].partition("%")[0] + "pass\n"
+    if opening and isinstance(block := module.body[0], ast.If):
+        module.body[:1] = block.body
+    return ast.increment_lineno(module, -len(opening))
+
+
 def _compile(source: str, name: str) -> list[CodeType]:
     """Each top-level statement. Only a last expression with no semicolon after it yields a value."""
-    body = ast.parse(source, name).body
-    flags = compile(source, name, "exec", dont_inherit=True).co_flags & __future__.annotations.compiler_flag
+    module = _parse(source, name)
+    body = module.body
+    flags = compile(module, name, "exec", dont_inherit=True).co_flags & __future__.annotations.compiler_flag
     last = body[-1] if body and not _ends_in_semicolon(body[-1], name) else None
     return [
         compile(ast.Expression(node.value), name, "eval", flags)
@@ -100,4 +141,8 @@ def _describe(error: BaseException) -> str:
         lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n')
         lines.append(f"    {(frame.line or '')[:_MAX_LINE]}\n")
     message = "".join(traceback.format_exception_only(error)).rstrip()
-    return "".join(lines) + message[:_MAX_MESSAGE] + ("...\n" if len(message) > _MAX_MESSAGE else "\n")
+    lines.append(message[:_MAX_MESSAGE] + ("...\n" if len(message) > _MAX_MESSAGE else "\n"))
+    # Models reach for /tmp, /mnt/data or image_1.png, and the bare error does not say what would work.
+    if isinstance(error, OSError) and re.match(r"/|image_\d", str(error.filename)):
+        lines.append(_FILE_HINT)
+    return "".join(lines)

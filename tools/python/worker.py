@@ -1,7 +1,6 @@
 """The process that runs one episode's code. Once it is confined, nothing in it is trusted."""
 
 import contextlib
-import io
 import os
 import resource
 import socket
@@ -47,9 +46,6 @@ def run(config: Config, folder: Path, channel: int, handover: socket.socket) -> 
     os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
     sys.argv = [""]
     sys.path.append(str(folder))
-    # By line, so that what was printed before a timeout or a crash still arrives.
-    sys.stdout = sys.__stdout__ = _text_stream(1)  # type: ignore[misc]
-    sys.stderr = sys.__stderr__ = _text_stream(2)  # type: ignore[misc]
     np.random.seed()  # `random` reseeds itself after a fork; numpy does not
     _serve(socket.socket(fileno=channel))
 
@@ -81,10 +77,6 @@ def _confine(config: Config, folder: Path, handover: socket.socket) -> None:
         filesystem.restrict_with_namespaces(folder, Path(config.root))
     linux.drop_capabilities()
     syscalls.install(config, lambda listener: socket.send_fds(handover, [b"."], [listener]))
-
-
-def _text_stream(descriptor: int) -> io.TextIOWrapper:
-    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
 
 
 def _serve(channel: socket.socket) -> None:

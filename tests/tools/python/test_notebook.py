@@ -56,6 +56,38 @@ def test_code_runs_exactly_as_written(run):
     assert run.text("from __future__ import annotations\ndef f(x: Unknown): pass\n__name__") == "'__main__'"
 
 
+@pytest.mark.parametrize("margin", ["", " ", "    ", "\t"])
+def test_a_cell_may_be_indented_as_a_whole_and_hold_the_plotting_magic(run, margin):
+    def cell(*lines):
+        return "\n# a comment\n" + "".join(f"{margin}{line}\n" for line in lines)
+
+    loop = cell("%matplotlib inline", "n = 0", "for i in range(3):", "    n += 1", "n *= 10", "n")
+    assert run.text(loop) == "30"
+    assert run.text(cell("n;")) == run.text(cell("# nothing")) == ""
+    assert run.text(cell("'''", "%matplotlib'''")) == repr(f"\n{margin}%matplotlib")
+    for mistake in ("1 / 0", "1 +", "!ls"):
+        error = run(cell("pass", mistake)).stderr
+        assert "line 4" in error and mistake in error
+
+
+@pytest.mark.parametrize("code", ["sys.stdout = sys.stderr = None", "sys.stdout.close()", "exit()"])
+def test_each_cell_gets_working_streams(run, code):
+    run.text(f"import sys; {code}")
+    result = run("print('heard'); input()")
+    assert result.text == "heard" and "EOFError" in result.stderr
+
+
+@pytest.mark.parametrize("code", ["image_1.save({outside!r})", "Image.open('image_1.png')"])
+def test_a_path_that_cannot_work_gets_a_hint(run, code, tmp_path):
+    assert "Only relative paths" in run(code.format(outside=str(tmp_path / "crop.png"))).stderr
+
+
+def test_values_are_printed_whole(run):
+    assert len(run.text("10**5000")) == 5001
+    assert "..." not in run.text("pd.DataFrame(np.full((2, 20), 12345))")
+    assert run.text("from IPython.display import Markdown; display(Markdown('a'))") == "'a'"
+
+
 def test_classes_can_be_pickled_and_written_modules_imported(run):
     run.text("import dataclasses, pickle\n@dataclasses.dataclass\nclass P:\n    x: int")
     assert run.text("pickle.loads(pickle.dumps(P(1)))") == "P(x=1)"
@@ -65,16 +97,16 @@ def test_classes_can_be_pickled_and_written_modules_imported(run):
 
 def test_libraries_work(run):
     code = """
-import asyncio, shutil, tempfile, scipy.ndimage, sympy
+import asyncio, mimetypes, shutil, tempfile, scipy.ndimage, sympy
 from concurrent.futures import ThreadPoolExecutor
 grey = cv2.cvtColor(np.array(image_1), cv2.COLOR_RGB2GRAY)
 pd.DataFrame({"name": ["a", "b"], "n": [1, 2]}).to_csv("t.csv")
 shutil.copy2("t.csv", tempfile.mkdtemp())
 print(scipy.ndimage.label(grey)[1], pd.read_csv("t.csv").n.sum(), sympy.solve("x - 4"), math.isqrt(9))
 print(asyncio.run(asyncio.sleep(0, "async")), sum(ThreadPoolExecutor(8).map(abs, range(4))))
-print(base64.b64encode(BytesIO(b"a").read()))
+print(base64.b64encode(BytesIO(b"a").read()), mimetypes.guess_type("a.png")[0])
 """
-    assert run.text(code) == "1 3 [4] 3\nasync 6\nb'YQ=='"
+    assert run.text(code) == "1 3 [4] 3\nasync 6\nb'YQ==' image/png"
 
 
 def test_child_processes_work_and_are_heard(run):
@@ -168,6 +200,7 @@ def test_each_way_to_show_an_image_gives_its_pixels_once(run, code):
         "display(fig)",
         "plt.plot([1])",
         "plt.figure(); plt.show()",
+        "exit()",
     ],
 )
 def test_each_way_to_show_a_figure_gives_it_once(run, ending):
