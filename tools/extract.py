@@ -1,27 +1,25 @@
 """The main text of a web page, text file or PDF, and the parts of it that bear on a question."""
 
-import atexit
+import base64
 import codecs
-import json
 import math
 import os
 import re
-import subprocess
-import sys
-import threading
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote
 
 from mmagent.errors import ToolError
 from mmagent.files import sniff_encoding
-from mmagent.tools.extract_worker import MAX_TEXT_CHARS
+from mmagent.workers import WorkerFailed, Workers
 
 MAX_BYTES = 100 << 20
 MAX_SECONDS = 60.0
+MAX_TEXT_CHARS = 5_000_000
 MAX_TITLE_CHARS = 200
 PASSAGE_CHARS = 500
 GAP = "[...]"
@@ -37,6 +35,8 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _TERM = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _BREAKS = (("\n",), (". ", "? ", "! ", "。"), (" ",))
+
+_workers = Workers(Path(__file__).with_name("extract_worker.py"), min(4, os.cpu_count() or 1))
 
 
 @dataclass(frozen=True)
@@ -97,14 +97,14 @@ def _read(content: bytes, content_type: str) -> tuple[str, str]:
         raise ToolError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "application/pdf" or content.lstrip().startswith(b"%PDF-"):
-        return _workers.parse("PDF", content)
+        return _parse("PDF", base64.b64encode(content).decode())
     if media_type not in _UNLABELLED and not _TEXT_TYPE.fullmatch(media_type):
         raise ToolError(f"it is {one_line(media_type, 60)}, not HTML, plain text or PDF")
     text = _decode(content, content_type)
     if text.count("\0", 0, 4096) > 1:
         raise ToolError("it is binary data, not HTML, plain text or PDF")
     if "html" in media_type or (media_type in _UNLABELLED and _HTML_START.match(text[:1024])):
-        return _workers.parse("HTML", text.encode(errors="replace"))
+        return _parse("HTML", text)
     return "", text
 
 
@@ -151,58 +151,11 @@ def _scores(passages: list[str], question: str) -> list[float]:
     return [sum(rarity[term] * n / (n + 1.2) for term, n in count.items()) for count in counts]
 
 
-class _Workers:
-    """Parser processes, started on demand and reused, since importing the parsers is the slow part."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._idle: list[subprocess.Popen[bytes]] = []
-        self._slots = threading.Semaphore(min(4, os.cpu_count() or 1))
-
-    def parse(self, kind: str, content: bytes) -> tuple[str, str]:
-        with self._slots:
-            worker, line = self._take(), b""
-            assert worker.stdin and worker.stdout
-            try:
-                with suppress(OSError):
-                    worker.stdin.write(json.dumps([kind, len(content), MAX_SECONDS]).encode() + b"\n")
-                    worker.stdin.write(content)
-                    worker.stdin.flush()
-                    line = worker.stdout.readline()
-            finally:
-                if line.endswith(b"\n"):
-                    self._idle.append(worker)
-                else:
-                    self._end(worker)
-        if not line.endswith(b"\n"):
-            raise ToolError(f"the {kind} parser crashed or ran past its {MAX_SECONDS:g} s")
-        reply = json.loads(line)
-        if "problem" in reply:
-            raise ToolError(one_line(reply["problem"], 200))
-        return reply["title"], reply["text"]
-
-    def close(self) -> None:
-        while self._idle:
-            self._end(self._idle.pop())
-
-    def _take(self) -> subprocess.Popen[bytes]:
-        with suppress(IndexError):
-            while (worker := self._idle.pop()).poll() is not None:
-                self._end(worker)
-            return worker
-        command = [sys.executable, "-P", "-m", "mmagent.tools.extract_worker"]
-        pipe = subprocess.PIPE
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-
-    @staticmethod
-    def _end(worker: subprocess.Popen[bytes]) -> None:
-        with suppress(OSError), worker:
-            worker.kill()
-
-
-_workers = _Workers()
-atexit.register(_workers.close)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.reset)
+def _parse(kind: str, text: str) -> tuple[str, str]:
+    try:
+        reply = _workers.ask([kind, text, MAX_TEXT_CHARS, MAX_SECONDS], MAX_SECONDS)
+    except WorkerFailed:
+        raise ToolError(f"the {kind} parser crashed or ran past its {MAX_SECONDS:g} s") from None
+    if "problem" in reply:
+        raise ToolError(one_line(reply["problem"], 200))
+    return reply["title"], reply["text"]

@@ -3,28 +3,22 @@
 sympy can run for hours on a short input, and a thread can't be interrupted.
 """
 
-import atexit
-import json
 import logging
-import os
 import re
-import selectors
-import subprocess
-import sys
-import threading
-import time
 from pathlib import Path
 
+from mmagent.errors import ServiceError
 from mmagent.scoring.frames import Question, is_frame
 from mmagent.scoring.quantities import Quantity
 from mmagent.scoring.ruling import DIFFERENT_NUMBER, UNDECIDED, Ruling
 from mmagent.scoring.tokens import Token, content, tokenize
+from mmagent.workers import WorkerFailed, Workers
 
 logger = logging.getLogger(__name__)
 
 MAX_CHARS = 200
 WAIT_SECONDS = 60.0
-"""For a turn, a start and an answer together. The worker limits its own CPU time, which load doesn't skew."""
+"""A last resort: the worker limits its own CPU time, which load doesn't skew."""
 
 _FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt|pi"
 _COMMANDS = (
@@ -56,6 +50,8 @@ _POWER_OR_ROOT = re.compile(r"-?(?:\d+\^\{-?\d+\}|\\sqrt(?:\[\d\])?\{\d+\})")
 _TOWER = re.compile(r"\d\}?\^\{?\d+\}?\^|\^\{\d{6}")
 _INTRODUCTION = re.compile(r"\b(?:is|are|equals)\b:?|:", re.IGNORECASE)
 _ECHO = Ruling(False, "It repeats the question's expression.")
+
+_workers = Workers(Path(__file__).with_name("maths_worker.py"))
 
 
 def compare_maths(reference: str, prediction: str, question: Question) -> Ruling | None:
@@ -89,7 +85,7 @@ def compare_maths(reference: str, prediction: str, question: Question) -> Ruling
         and _compact(stated) in _compact(question.text)
     ):
         return _ECHO
-    outcome = _worker.ask(expected, said)
+    outcome = _check(expected, said)
     if outcome == "equal":
         return Ruling(True, "It is mathematically equal to the reference.")
     if outcome == "too slow":
@@ -119,71 +115,11 @@ def _compact(text: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", text).removesuffix(".")
 
 
-class _Worker:
-    """Started on first use, and again after it dies. It exits when its stdin closes with the parent."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def ask(self, reference: str, prediction: str) -> str:
-        deadline = time.monotonic() + WAIT_SECONDS
-        if not self._lock.acquire(timeout=WAIT_SECONDS):
-            return "too slow"
-        outcome = ""
-        try:
-            outcome = self._exchange(json.dumps([reference, prediction]), deadline)
-        except OSError as error:
-            logger.warning("Maths answers can't be checked: %s", error)
-        finally:
-            if not outcome:  # also on Ctrl-C, lest a late reply answer the next question
-                self.stop()
-            self._lock.release()
-        return outcome or "too slow"
-
-    def _exchange(self, request: str, deadline: float) -> str:
-        if self._process is None or self._process.poll() is not None:
-            self.stop()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("maths_worker.py")],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                env={
-                    name: value
-                    for name, value in os.environ.items()
-                    if name.startswith(("PYTHON", "LD_", "HOME"))
-                },
-            )
-            if self._read(deadline) != "ready":
-                raise OSError("math-verify did not start; check that it is installed")
-        assert self._process.stdin is not None
-        self._process.stdin.write(f"{request}\n".encode())
-        return self._read(deadline)
-
-    def _read(self, deadline: float) -> str:
-        assert self._process is not None and self._process.stdout is not None
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._process.stdout, selectors.EVENT_READ)
-            ready = selector.select(deadline - time.monotonic())
-        return self._process.stdout.readline().decode().strip() if ready else ""
-
-    def stop(self) -> None:
-        if process := self._process:
-            self._process = None
-            with process:
-                process.kill()
-
-    def disown(self) -> None:
-        """A forked child must neither talk to its parent's worker nor keep it alive."""
-        for pipe in (self._process.stdin, self._process.stdout) if self._process else ():
-            if pipe:
-                pipe.close()
-        self._lock, self._process = threading.Lock(), None
-
-
-_worker = _Worker()
-atexit.register(_worker.stop)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_worker.disown)
+def _check(reference: str, prediction: str) -> str:
+    try:
+        return str(_workers.ask([reference, prediction], WAIT_SECONDS))
+    except ServiceError as error:
+        logger.warning("Maths answers can't be checked. %s", error)
+    except WorkerFailed:
+        pass
+    return "too slow"

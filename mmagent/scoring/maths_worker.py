@@ -51,7 +51,6 @@ def _compare(reference: str, prediction: str) -> str:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     with contextlib.suppress(ValueError, OSError):  # macOS refuses
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     _compare(
@@ -63,10 +62,12 @@ def main() -> None:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
             outcome = _compare(*json.loads(line))
+        except MemoryError:
+            return  # as when time runs out, since which limit comes first depends on the machine
         except Exception:  # the parser raises bare Exception
             outcome = "unreadable"
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(outcome, flush=True)
+        print(json.dumps(outcome), flush=True)
 
 
 if __name__ == "__main__":
