@@ -101,10 +101,16 @@ def parse_url(url: str) -> httpx2.URL:
 
 
 def fetch(
-    url: str, *, allow_private: bool = False, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT_SECONDS
+    url: str,
+    *,
+    allow_private: bool = False,
+    trusted: str = "",
+    max_bytes: int = MAX_BYTES,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> Fetched:
     """Download `url`. `timeout` covers everything, and `max_bytes` counts after decompression.
 
+    URLs under the base address `trusted` may be private even without `allow_private`.
     Raises `ToolError` if the URL is bad, refused, missing or too large, and `ServiceError` for an outage.
     """
     deadline = time.monotonic() + timeout
@@ -112,7 +118,7 @@ def fetch(
     for _ in range(MAX_REDIRECTS + 1):
         reply = send(
             httpx2.Request("GET", target),
-            allow_private=allow_private,
+            allow_private=allow_private or bool(trusted and str(target).startswith(f"{trusted}/")),
             max_bytes=max_bytes,
             timeout=deadline - time.monotonic(),
         )

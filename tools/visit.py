@@ -1,6 +1,6 @@
 """Open a web page, a PDF or a document of the local index, and keep what bears on the question."""
 
-from mmagent.errors import ToolError
+from mmagent.errors import ServiceError, ToolError
 from mmagent.fetch import fetch, parse_url
 from mmagent.settings import Settings
 from mmagent.stop import Stop
@@ -33,7 +33,10 @@ def visit_tool(settings: Settings) -> Tool:
         if index is not None and url.startswith("local://"):
             raise ToolError(f"The index has no {url[:200]!r}. Use a link from the search results.")
         address = str(parse_url(url))
-        return cache.get(address, lambda: _download(address, settings, stop), stop).items[0]
+        pages = cache.get(address, lambda: _download(address, settings, stop), stop).items
+        if not pages:
+            raise ServiceError(f"The cache's record of {address[:200]} holds no page.", "rejected")
+        return pages[0]
 
     def visit(url: str, context: ToolContext) -> ToolResult:
         """Read a web page or PDF. Returns the parts of its text that bear on the question."""

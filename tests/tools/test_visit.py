@@ -78,6 +78,15 @@ def test_replay_repeats_pages_and_refusals_and_fails_on_a_miss(visit):
     assert len(server.requests) == 2
 
 
+def test_a_record_that_lost_its_page_is_an_outage(visit, tmp_path):
+    with serve(lambda _: "found") as server:
+        visit(server.url)
+        [record] = tmp_path.rglob("*.json")
+        record.write_text(record.read_text().replace('"items"', '"itemz"'))
+        with pytest.raises(ServiceError, match="holds no page"):
+            visit(server.url, replay=True)
+
+
 def test_a_blank_page_says_so(visit):
     shell = Reply(
         "<html><body><script>render()</script></body></html>", headers={"Content-Type": "text/html"}

@@ -6,11 +6,12 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from mmagent.errors import InputError, ServiceError, ToolError
+from mmagent.errors import InputError, ServiceError, ToolError, redact
 from mmagent.files import read_bytes, write_atomically
 from mmagent.settings import Settings
 from mmagent.stop import POLL_SECONDS, Stop, Stopped
@@ -77,6 +78,7 @@ class ResultCache:
         record = self._load(request)
         if record is None:
             problem = f"Replay is on, and the cache holds no {self._source} result for {request[:100]!r}."
+            logger.warning("%s", redact(problem))
             raise ServiceError(problem, "rejected")
         if record.refusal:
             raise ToolError(record.refusal)
@@ -84,10 +86,10 @@ class ResultCache:
 
     def _current(self, request: str, produce: Callable[[], Results]) -> Results:
         record = self._load(request)
-        if record and not record.results.doubtful and time.time() - record.saved < FRESH_SECONDS:
+        if record and not record.results.doubtful and abs(time.time() - record.saved) < FRESH_SECONDS:
             return record.results
         try:
-            results = produce()
+            results = _without_keys(produce())
         except ToolError as error:
             self._save(request, Results(doubtful=True), refusal=str(error))
             raise
@@ -109,7 +111,9 @@ class ResultCache:
             return None
 
     def _save(self, request: str, results: Results, refusal: str = "") -> None:
-        record = _Record(format=FORMAT, request=request, saved=time.time(), results=results, refusal=refusal)
+        record = _Record(
+            format=FORMAT, request=redact(request), saved=time.time(), results=results, refusal=refusal
+        )
         try:
             write_atomically(self._path(request), record.model_dump_json(exclude_defaults=True))
         except OSError as error:
@@ -120,3 +124,12 @@ class ResultCache:
     def _path(self, request: str) -> Path:
         name = hashlib.sha256(json.dumps([self._scope, request]).encode()).hexdigest()[:32]
         return self._folder / name[:2] / f"{name}.json"
+
+
+def _without_keys(results: Results) -> Results:
+    """A cache gets shared, and a provider or a gateway may echo a key in what it returns."""
+    items = (
+        replace(item, title=redact(item.title), url=redact(item.url), text=redact(item.text))
+        for item in results.items
+    )
+    return replace(results, items=tuple(items), note=redact(results.note))

@@ -81,7 +81,8 @@ def _web_images(settings: Settings, name: str) -> Provider[Picture]:
 
     def search(picture: Picture, context: ToolContext) -> Results:
         def ask() -> Results:
-            return with_thumbnails(source.search(picture, context.stop), settings.allow_private)
+            results = source.search(picture, context.stop)
+            return with_thumbnails(results, source.address, settings.allow_private)
 
         return cache.get(f"image {picture.digest}", ask, context.stop)
 

@@ -20,25 +20,31 @@ def make_thumbnail(content: bytes) -> bytes:
     return encode(shrink(load_image(content, max_pixels=MAX_PIXELS).pixels, SIDE), "JPEG")
 
 
-def with_thumbnails(results: Results, allow_private: bool) -> Results:
+def with_thumbnails(results: Results, provider_address: str, allow_private: bool) -> Results:
     """An item whose thumbnail cannot be had keeps its title and link."""
+
+    def download(item: Item) -> Item:
+        try:
+            content = _content(item.thumbnail_url, provider_address, allow_private)
+            return replace(item, thumbnail=make_thumbnail(content), thumbnail_url="")
+        except (MMAgentError, ValueError):
+            return replace(item, thumbnail_url="")
+
     if not any(item.thumbnail_url for item in results.items):
         return results
     with ThreadPoolExecutor(MAX_HITS) as pool:
-        items = tuple(pool.map(lambda item: _download(item, allow_private), results.items))
+        items = tuple(pool.map(download, results.items))
     # One dead image host is usual. All of them at once suggests that the fault is ours, and will pass.
     return replace(results, items=items, doubtful=not any(item.thumbnail for item in items))
 
 
-def _download(item: Item, allow_private: bool) -> Item:
-    url = item.thumbnail_url
-    try:
-        if url.startswith("data:"):
-            content = base64.b64decode(url.partition(",")[2])
-        else:
-            content = fetch(
-                url, allow_private=allow_private, max_bytes=MAX_BYTES, timeout=TIMEOUT_SECONDS
-            ).body
-        return replace(item, thumbnail=make_thumbnail(content), thumbnail_url="")
-    except (MMAgentError, ValueError):
-        return replace(item, thumbnail_url="")
+def _content(url: str, provider_address: str, allow_private: bool) -> bytes:
+    if url.startswith("data:"):
+        return base64.b64decode(url.partition(",")[2])
+    return fetch(
+        url,
+        allow_private=allow_private,
+        trusted=provider_address,  # a gateway serves its own thumbnails
+        max_bytes=MAX_BYTES,
+        timeout=TIMEOUT_SECONDS,
+    ).body

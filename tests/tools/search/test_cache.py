@@ -13,7 +13,7 @@ from mmagent.stop import Stop, Stopped
 from mmagent.tools.search.cache import FORMAT, ResultCache
 from mmagent.tools.search.results import Results
 from tests.loopback import serve
-from tests.tools.search.support import EMPTY, FOUND, ask, call
+from tests.tools.search.support import EMPTY, FOUND, KEY, ask, call
 
 WRITER = """
 import pathlib, sys
@@ -87,6 +87,14 @@ def test_a_damaged_record_is_reported_and_replaced(damage, record, server, tool_
     assert ask(tool).hits == ask(tool).hits != ()
     assert len(server.requests) == 2
     assert "damaged" in caplog.text
+
+
+def test_a_key_that_a_provider_echoes_stays_out_of_the_cache(tool_for, tmp_path):
+    row = {"title": KEY, "link": f"https://gateway.test/?key={KEY}", "snippet": KEY}
+    with serve(lambda _: {"organic": [row], "answerBox": {"answer": KEY}}) as server:
+        ask(tool_for("serper", server.url))
+    [record] = tmp_path.rglob("*.json")
+    assert "gateway.test" in record.read_text() and KEY not in record.read_text()
 
 
 def test_a_newer_format_is_refused_and_left_alone(record, server, tool_for):

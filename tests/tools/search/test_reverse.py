@@ -145,6 +145,18 @@ def test_thumbnails_cannot_point_at_private_hosts_or_files(tool_for, tmp_path):
     assert (len(result.hits), result.images, host.requests) == (3, (), [])
 
 
+def test_a_gateway_may_serve_its_own_thumbnails_but_not_redirect_to_another_private_host(tool_for):
+    with serve(lambda _: encode(noise())) as other:
+        files = {"/own": encode(noise(9, 7)), "/away": Reply(status=302, headers={"Location": other.url})}
+
+        def gateway(request):
+            return files.get(request.path) or lens_reply(*(server.url + path for path in files))
+
+        with serve(gateway) as server:
+            result = ask(tool_for("serpapi", server.url))
+    assert ([hit.image for hit in result.hits], other.requests) == (["image_2", None], [])
+
+
 def test_results_that_lost_every_thumbnail_are_fetched_again(tool_for):
     with (
         serve(in_turn(Reply(status=503), encode(noise()))) as host,
