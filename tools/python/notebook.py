@@ -105,7 +105,7 @@ def _parse(source: str, name: str) -> ast.Module:
             if not (0 < row <= len(lines) and _PLOT_MAGIC.match(lines[row - 1])):
                 raise
             lines[row - 1] = lines[row - 1].partition("%")[0] + "pass\n"
-    if opening and isinstance(block := module.body[0], ast.If):
+    if opening and isinstance(block := module.body[0], ast.If) and not block.orelse:
         module.body[:1] = block.body
     return ast.increment_lineno(module, -len(opening))
 

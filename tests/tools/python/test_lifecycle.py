@@ -29,7 +29,8 @@ def run(*cells):
     with tool.open() as session:
         for cell in cells:
             result = session({"code": cell}, ToolContext())
-            print(result.text or result.stderr.rpartition("\\n")[2], flush=True)
+            errors = [line for line in result.stderr.splitlines() if "Error: " in line]
+            print(result.text or errors[-1], flush=True)
     return tool
 """
 
