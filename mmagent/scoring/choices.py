@@ -12,6 +12,12 @@ _LETTER = re.compile(r"(?<![\w'.-])([A-Za-z])(?![\w'+#]|[-.]\w)")
 _CONFIRMATION = re.compile(
     r"(?:is )?(?:the )?(?:correct|right|best)(?: answer| option| choice)?|is the answer"
 )
+_STATEMENT = re.compile(r"\b(?:answer|option|choice)(?: is:?|:)", re.IGNORECASE)
+_CONCLUSION = re.compile(
+    r"(?:[.!\n] *|[,;] (?=so |therefore|thus|hence))(?P<last>[^.!\n,;]{0,20},?[^.!\n,;]{0,30}answer\b.*)",
+    re.IGNORECASE,
+)
+_TRAILING_LETTER = re.compile(r"(?P<text>.+) \((?:[Oo]ption )?(?P<letter>[A-Z])\)\.?")
 _JOINERS = {"or", "either", "maybe", "/", "|", "-"}
 _AFTER_LETTER = re.compile(r"\A[.:,;)\]\"']*\s*(?:- )?")
 
@@ -29,6 +35,8 @@ def compare_choice(
     right: set[str], prediction: str, options: Mapping[str, str], question: Question
 ) -> Ruling:
     letter, rest = _split_letter(prediction, options, question)
+    if letter is None and not _by_text(prediction, options, question):
+        letter, rest = _closing_letter(prediction, options, question)
     if letter is None:
         picked = _by_text(prediction, options, question)
         if picked and {options[each] for each in picked} <= {options[each] for each in right}:
@@ -61,6 +69,19 @@ def _split_letter(text: str, options: Mapping[str, str], question: Question) -> 
         if is_frame(tokenize(text[: found.start()]), (Token("word", "a"),), (), question):
             return letter, rest
         break
+    return None, ""
+
+
+def _closing_letter(text: str, options: Mapping[str, str], question: Question) -> tuple[str | None, str]:
+    """As `_split_letter`, for "blue (B)", and for reasons that end in their only "the answer is B"."""
+    if (found := _TRAILING_LETTER.fullmatch(text)) and found["letter"] in options:
+        return found["letter"], found["text"]
+    if (
+        len(_STATEMENT.findall(text)) == 1
+        and (found := _CONCLUSION.search(text))
+        and found.end() == len(text)
+    ):
+        return _split_letter(found["last"], options, question)
     return None, ""
 
 

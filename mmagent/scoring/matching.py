@@ -13,7 +13,22 @@ from mmagent.scoring.units import Unit
 from mmagent.scoring.yes_no import POLARITY, compare_polarity
 
 _AFTER_THE_LETTER_A = {"major", "minor", "flat", "sharp", "positive", "negative"}
-_HYPHEN = re.compile(r"(?<=[^\W\d])-(?=[^\W\d]{2})")
+_UNREAD_NUMBERS = {"none", "no", "nobody", "once", "twice", "thrice", "both", "single", "pair", "couple"}
+# Each is sometimes wrong (a 4K screen, "once it opened"), so both texts are first compared as they stand.
+_RESPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?<=[^\W\d])-(?=[^\W\d]{2})", ""),
+        (r"(?<=\d)[Kk]\b", " thousand"),
+        (r"(?<=\d)M\b", " million"),
+        (r"(?<=\d) ?bn\b|(?<=\d)B\b", " billion"),
+        (r"(?<=\d)' ?(\d\d?)(?:\"|'')", r" ft \1 inches"),
+        (r"(?<!\S)(?:#|No\. ?)(?=\d)", "number "),
+        (r"\A[Oo]nce(?=\.?\Z)", "1"),
+        (r"\A[Tt]wice(?=\.?\Z)", "2"),
+        (r"\bgrey\b|\AGrey(?=\.?\Z)", "gray"),
+    )
+]
 _DECIMAL_COMMA = re.compile(r"(?<![\d,])(\d{1,30}),(\d\d?)(?![\d,])")
 
 Span = tuple[Tokens, Tokens, Tokens]
@@ -32,9 +47,9 @@ def compare(reference: str, prediction: str, question: Question) -> Ruling:
     if "?" not in prediction or "?" in reference:
         if ruling := _find_stated(expected, said, question):
             return ruling
-        joined = _HYPHEN.sub("", reference), _HYPHEN.sub("", prediction)
-        if joined != (reference, prediction) and (
-            ruling := _find_stated(content(tokenize(joined[0])), tokenize(joined[1]), question)
+        respelled = _respell(reference, question), _respell(prediction, question)
+        if respelled != (reference, prediction) and (
+            ruling := _find_stated(content(tokenize(respelled[0])), tokenize(respelled[1]), question)
         ):
             return ruling
     ruling = _find_fault(expected, said, question)
@@ -42,6 +57,14 @@ def compare(reference: str, prediction: str, question: Question) -> Ruling:
         as_decimal = tokenize(_DECIMAL_COMMA.sub(r"\1.\2", prediction))
         return UNDECIDED if _find_stated(expected, as_decimal, question) else ruling
     return ruling
+
+
+def _respell(text: str, question: Question) -> str:
+    if text.casefold().removesuffix(".") == "none" and "many" in question.words:
+        return "0"
+    for pattern, replacement in _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    return text
 
 
 def _same_text(reference: str, prediction: str) -> bool:
@@ -120,7 +143,8 @@ def _find_fault(expected: Tokens, said: Tokens, question: Question) -> Ruling:
         is_denied = all(before in NEGATIONS - {"no"} for before, _ in neighbours)
         if is_denied and not NEGATIONS & {*question.words}:
             return Ruling(False, "It denies the reference.")
-        has_rival = any(token.value and not equal(expected[0], token) for token in said)
+        values = [token for token in _without_asides(said) if token.value]
+        has_rival = len(values) > 1 and not all(equal(expected[0], token) for token in values)
         is_list = len(expected) == 1 and expected[0].value and has_rival and _is_only_values(said, question)
         return HEDGE if is_list else UNDECIDED
     if len(expected) == 1 and expected[0].value:
@@ -140,11 +164,27 @@ def _is_only_values(said: Tokens, question: Question) -> bool:
 
 
 def _gives_other_values(expected: Token, said: Tokens, question: Question) -> bool:
-    values = [token for token in said if token.value]
+    stated = [token for token in _without_asides(said) if token.value]
+    has_unit = isinstance(expected.value, Quantity) and expected.value.unit
+    if has_unit and len(stated) > 1 and not any(token.text in {",", *ALTERNATIVES} for token in said):
+        return False  # they may be the parts of one quantity, as in 2h 28m
     if not _is_only_values(said, question):
+        if any(token.text in _UNREAD_NUMBERS for token in said):
+            return False
         # In a sentence, "no one" or the question's own number may be no answer at all.
-        values = [token for token in values if token.text not in ("one", "一", *question.words)]
-    return bool(values) and all(_differs(expected, token, question) for token in values)
+        stated = [token for token in stated if token.text not in ("one", "一", *question.words)]
+    return bool(stated) and all(_differs(expected, token, question) for token in stated)
+
+
+def _without_asides(said: Tokens) -> Tokens:
+    """A number in brackets may only explain the answer, as in "3 (1958, 1962, 1970)"."""
+    kept: list[Token] = []
+    inside = False
+    for token in said:
+        inside = token.text != ")" and (inside or (token.text == "(" and bool(kept)))
+        if not inside:
+            kept.append(token)
+    return tuple(kept)
 
 
 def _changes_a_value(expected: Tokens, said: Tokens, question: Question) -> bool:
@@ -170,6 +210,8 @@ def _differs(ours: Token, theirs: Token, question: Question) -> bool:
                 return False
             if a.value == b.value:
                 return bool(a.unit and b.unit)
+            if a.may_round_to(b):
+                return False
             # The question may give the reference its scale or its unit: "in millions", "in metres".
             factors = [Fraction(size) for name, size in SCALES.items() if name in question.text.lower()]
             if b.unit and not a.unit:

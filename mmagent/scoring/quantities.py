@@ -69,6 +69,7 @@ _HALF = re.compile(r"half(?: an?\b)?\b", _FLAGS)
 _ARTICLE_AS_ONE = re.compile(rf"a(?= (?:{'|'.join(SCALES)}|half|third|quarter)\b)", _FLAGS)
 _NEXT_WORD = re.compile(r"([ -]and |[ -])?([a-z]+)\b", _FLAGS)
 _POINT = re.compile(rf" point((?: (?:{'|'.join(_SMALL.split()[:10])})\b){{1,30}})", _FLAGS)
+_JOINT = re.compile(" and | ?", _FLAGS)
 _HAN = re.compile("[一二三四五六七八九两十零][零一二三四五六七八九两十百千万亿]{0,30}")
 
 Reading = tuple[Fraction, int]
@@ -105,9 +106,39 @@ class Quantity:
             return self.value == said.value and said.unit in rivals
         return self.value == said.value
 
+    def may_round_to(self, other: "Quantity") -> bool:
+        """Between feet and metres, say, a conversion can only be close."""
+        if not (self.unit and other.unit and self.unit.dimension == other.unit.dimension):
+            return False
+        ratio = max(self.unit.size, other.unit.size) / min(self.unit.size, other.unit.size)
+        ours, theirs = self.value * self.unit.size, other.value * other.unit.size
+        return ratio.denominator > 1 and abs(ours - theirs) <= abs(ours) / 100
+
 
 def read_quantity(text: str, start: int) -> tuple[Quantity, int] | None:
-    """The quantity that begins at `start`, and where it ends."""
+    """The quantity that begins at `start`, and where it ends. "2 hours and 28 minutes" is one quantity."""
+    if (first := _read_term(text, start)) is None:
+        return None
+    whole, end = first
+    last = whole
+    while whole.unit and (joint := _JOINT.match(text, end)) and (term := _read_term(text, joint.end())):
+        part = term[0]
+        if not (part.unit and _is_remainder(part, last)):
+            break
+        whole = Quantity(whole.value + part.value * part.unit.size / whole.unit.size, whole.unit)
+        last, end = term
+    return whole, end
+
+
+def _is_remainder(part: Quantity, whole: Quantity) -> bool:
+    """True of 6 in after 5 ft; false of 60 in, which says it again."""
+    if not (part.unit and whole.unit and part.unit.dimension == whole.unit.dimension):
+        return False
+    is_count = whole.value > 0 and whole.value.denominator == 1
+    return is_count and part.unit.size < whole.unit.size and 0 < part.value * part.unit.size < whole.unit.size
+
+
+def _read_term(text: str, start: int) -> tuple[Quantity, int] | None:
     after_operand = start > 0 and (
         text[start - 1] in ")%°+-" or (text[start - 1].isalnum() and text[start - 1].isascii())
     )

@@ -10,7 +10,7 @@ from mmagent.scoring.ruling import HEDGE, UNDECIDED, Ruling
 from mmagent.scoring.text import plain
 from mmagent.types import Task
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change that could alter a score."""
 
 MAX_EXTRA_CHARS = 1000

@@ -90,7 +90,8 @@ _NAMES = "|".join(
     for name in sorted(_UNITS, key=len, reverse=True)
 )
 _NAME = (
-    rf"(?:(?P<power>square|sq\.?|cubic) )?(?P<name>{_NAMES})(?:\^?\{{?(?P<exponent>[23])\}}?)?(?![a-z0-9])"
+    rf"(?:(?P<power>square|sq\.?|cubic) )?(?P<name>{_NAMES})"
+    r"(?:(?<=[\u4e00-\u9fff])(?!\^)|(?:\^?\{?(?P<exponent>[23])\}?)?(?![a-z0-9]))"
 )
 _AFTER_NUMBER = re.compile(rf"[ -]?{_NAME}", re.IGNORECASE)
 _ANYWHERE = re.compile(rf"(?<![a-z']){_NAME}", re.IGNORECASE)

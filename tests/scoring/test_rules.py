@@ -40,6 +40,8 @@ CHOICE_CASES = {
             "The answer is (B) red.",
         ),
         *("red", "It is red.", "The car is red.", "The correct option is B."),
+        *("red (B)", "It is not green.\n\nAnswer: B", "It looks red, so the answer is B."),
+        "I zoomed in. Therefore, the correct answer is **B. red**.",
     ],
     WRONG: [
         *("A", "(d)", "The answer is C.", "dark red", "The car is blue.", "A. red", "B. blue", "B blue"),
@@ -56,6 +58,7 @@ CHOICE_CASES = {
         ),
         "A. green\nB. red\nC. dark red\nD. blue",
         "B. red\nC. dark red\nD. blue",
+        *("blue (B)", "red (D)", "It looks red.\nAnswer: D", "I zoomed in. The answer is B or C."),
     ],
     UNDECIDED: [
         "crimson",
@@ -67,6 +70,10 @@ CHOICE_CASES = {
         "B?",
         "E",
         "Plan B",
+        "not red (B)",
+        "I zoomed in. I doubt the answer is B.",
+        "I zoomed in. The answer is B.\nOr maybe it is C.",
+        "Hmm. The answer is C. The answer is B.",
     ],
 }
 
