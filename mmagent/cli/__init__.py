@@ -1,19 +1,19 @@
 """The `mmagent` command. Each subcommand imports its work when it runs, so `--help` is quick."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 import mmagent
-from mmagent.cli import index, train
+from mmagent.cli import data, index, train
 from mmagent.cli.ask import ask
 from mmagent.cli.compare import compare
 from mmagent.cli.console import err, printable, show_notices
 from mmagent.cli.doctor import doctor
 from mmagent.cli.eval import eval_command
 from mmagent.cli.options import with_agent_options
-from mmagent.cli.synth import synth
 from mmagent.errors import InputError, MMAgentError
 
 app = typer.Typer(
@@ -27,9 +27,7 @@ app.command("eval")(with_agent_options(eval_command))
 app.command()(compare)
 app.command()(with_agent_options(doctor))
 app.add_typer(index.app, name="index")
-data = typer.Typer(no_args_is_help=True, help="Make and prepare data.")
-data.command()(synth)
-app.add_typer(data, name="data")
+app.add_typer(data.app, name="data")
 app.add_typer(train.app, name="train")
 
 
@@ -51,6 +49,8 @@ def _start(
 
 def main() -> None:
     """Exit with 0 when done, 1 after a failure or no answer, and 2 for bad input or usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may lack the answer's script
     try:
         app(prog_name="mmagent")
     except (MMAgentError, OSError) as error:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mmagent.cli import console
+from mmagent.cli.waiting import show_progress
 
 logger = logging.getLogger(__name__)
 
@@ -31,25 +32,10 @@ def build(
     ] = None,
 ) -> None:
     """Index FOLDER. Run it again to resume, or to take in what has changed."""
-    from rich.progress import MofNCompleteColumn, Progress, TaskID
-
     from mmagent.tools.index import build_index
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    tasks: dict[str, TaskID] = {}
-    tenths: dict[str, int] = {}
-    with Progress(*columns, console=console.err, transient=True, disable=not console.err.is_terminal) as bars:
-
-        def show(stage: str, done: int, total: int) -> None:
-            if stage not in tasks:
-                tasks[stage] = bars.add_task(stage, total=total)
-            bars.update(tasks[stage], completed=done)
-            if not console.err.is_terminal and 10 * done // total > tenths.get(stage, 0):
-                tenths[stage] = 10 * done // total
-                console.err.print(f"{stage}: {done:,} of {total:,}")
-
-        report = build_index(folder, out, captions, progress=show)
-
+    with show_progress() as progress:
+        report = build_index(folder, out, captions, progress=progress)
     for name, reason in report.skipped.items():
         logger.warning("Skipped %s: %s", name, reason)
     for line in report.unused_captions:

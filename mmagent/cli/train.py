@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from mmagent.cli.console import err, printable
+from mmagent.cli.waiting import show_progress
 from mmagent.errors import require_extra
 
 app = typer.Typer(no_args_is_help=True, help="Fine-tune a model to use the tools.")
@@ -17,7 +18,7 @@ def sft(
         list[str] | None,
         typer.Argument(
             metavar="[RECIPE] [KEY=VALUE]...",
-            help="smolvlm-cpu, qwen2.5-vl-7b, qwen3-vl-8b or a YAML file, then overrides such as lora.rank=8.",
+            help="smolvlm-cpu, qwen2.5-vl-7b, qwen3-vl-8b or a YAML file; then overrides, as lora.rank=8.",
         ),
     ] = None,
     data: Annotated[
@@ -36,7 +37,8 @@ def sft(
     from mmagent.training.sft.run import train_sft
 
     try:
-        folder = train_sft(recipe)
+        with show_progress() as progress:
+            folder = train_sft(recipe, progress)
     except KeyboardInterrupt:
         err.print("Interrupted. The same command resumes from the last checkpoint.", style="yellow")
         raise typer.Exit(130) from None

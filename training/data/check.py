@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from mmagent.training.data.demonstration import Demonstration
 from mmagent.training.data.overlap import HeldOut
 from mmagent.trajectory import Trajectory
 from mmagent.types import ToolResult
+
+FINDINGS = ("bad_rows", "overlaps", "mismatches")
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def characters(trajectory: Trajectory) -> int:
     )
 
 
-def summarize(results: Sequence[Checked], unit: str) -> dict[str, object]:
+def summarize(results: Sequence[Checked], unit: str) -> dict[str, Any]:
     good = [result for result in results if result.problem is None]
     return {
         "rows": len(results),

@@ -3,7 +3,7 @@
 import logging
 import random
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -13,12 +13,15 @@ import datasets
 import pyarrow as pa
 import torch
 
+from mmagent.backends.choose import choice_of
+from mmagent.backends.local.checkpoint import find_checkpoint
 from mmagent.backends.local.families import Family
 from mmagent.backends.local.tokens import ChatEncoder, TokenTrace
 from mmagent.errors import InputError
 from mmagent.files import replacing, write_atomically
 from mmagent.policy import Message, View
 from mmagent.protocol.profile import Profile
+from mmagent.settings import Settings
 from mmagent.training.data.demonstration import Demonstration, ModelTurn, Transcript, transcript
 from mmagent.training.recipe import Recipe
 from mmagent.trajectory import Trajectory
@@ -52,6 +55,13 @@ def tokenize(entries: Transcript, encoder: ChatEncoder) -> TokenTrace:
         else:
             unread.append(entry)
     return trace
+
+
+def token_counter(settings: Settings) -> Callable[[Trajectory], int]:
+    """Needs the model's processor, but not its weights."""
+    checkpoint = find_checkpoint(settings)
+    profile, encoder = choice_of(checkpoint).profile(settings), ChatEncoder(checkpoint.family)
+    return lambda trajectory: len(tokenize(transcript(trajectory, profile), encoder).ids)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,9 @@ class FeatureTrainer(SFTTrainer):
     def __init__(self, *arguments: Any, vision: FrozenVision, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._vision = vision
+        # Qwen's models say no, which would weigh tokens by how rows fall into micro-batches and processes.
+        # TRL computes the loss itself, and does use the batch's token count.
+        self.model_accepts_loss_kwargs = True
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *arguments: Any, **options: Any) -> Any:
         inputs = dict(inputs)

@@ -1,0 +1,77 @@
+"""What the commands that run an agent over a data set have in common."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mmagent.errors import InputError
+from mmagent.settings import Settings
+
+if TYPE_CHECKING:
+    from mmagent.agent import Agent
+    from mmagent.realx_bench.datasets import Dataset
+    from mmagent.scoring import Scorer
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA", help="realx, vstar, hrbench4k, hrbench8k, mmsearch, a hub id, a file or a folder."
+    ),
+]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The run's folder. Run again to resume.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the first N items.")]
+Samples = Annotated[int, typer.Option(metavar="K", min=1, help="Attempts at each item.")]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Redo attempts that had an error.")]
+AllowBadRows = Annotated[
+    bool, typer.Option("--allow-bad-rows", help="Go on past bad rows, and count them as errors.")
+]
+JudgeUrl = Annotated[
+    str | None, typer.Option(metavar="URL", envvar="MMAGENT_JUDGE_URL", help="The judge's endpoint.")
+]
+JudgeModel = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", envvar="MMAGENT_JUDGE_MODEL", help="The judge; local if it has no endpoint."
+    ),
+]
+Concurrency = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Attempts at once. Default: 16, or 4 on a CPU.")
+]
+Expert = Annotated[bool, typer.Option("--expert", help="Run the practice set's scripted solver.")]
+
+
+def load_expert(data: str, dataset: "Dataset", settings: Settings, mistakes: float = 0.0) -> "Agent":
+    if dataset.kind != "practice":
+        raise InputError("--expert solves only the practice set, which `mmagent data synth` makes")
+    from mmagent.realx_bench.practice import expert_agent
+
+    path = Path(data).expanduser()
+    return expert_agent(
+        path if path.is_dir() else path.parent,
+        replace(settings, index=settings.index or dataset.index),
+        mistakes,
+    )
+
+
+@contextmanager
+def open_scorer(settings: Settings, url: str | None, model: str | None) -> Iterator["Scorer"]:
+    from mmagent.realx_bench.loading import lazy_policy
+    from mmagent.scoring import Judge, Scorer
+
+    if not (url or model):
+        yield Scorer()
+        return
+    # The agent's key is for the agent's server alone.
+    key = os.environ.get("MMAGENT_JUDGE_API_KEY") or (settings.api_key if url == settings.base_url else None)
+    try:
+        policy = lazy_policy(Settings(model=model, base_url=url, api_key=key, device=settings.device))
+    except InputError as error:
+        message = str(error).replace("--model", "--judge-model").replace("--base-url", "--judge-url")
+        raise InputError(f"the judge: {message}") from None
+    with closing(policy):
+        yield Scorer(Judge(policy, settings.cache_folder))

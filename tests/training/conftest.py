@@ -1,0 +1,25 @@
+import pytest
+
+from mmagent import Agent
+from mmagent.protocol.profile import load_profile
+from mmagent.tools.crop import crop_tool
+from tests.pictures import noise
+from tests.scripted import ScriptedPolicy, answer, call
+
+CROP = call("crop", bbox=[500, 500, 1000, 1000])
+
+
+def demonstrate(script, images, question="What is it?", model="qwen3-vl", tools=()):
+    agent = Agent(ScriptedPolicy(script, model), [crop_tool(), *tools], load_profile(model=model))
+    return agent.ask(question, images)
+
+
+@pytest.fixture(scope="session")
+def demonstrations(tmp_path_factory):
+    """Eight saved trajectories, with zero to three images."""
+    folder = tmp_path_factory.mktemp("demonstrations")
+    for number in range(8):
+        crops = number % 3
+        images = [noise(64 + 32 * number, 96, number)] if number else []
+        demonstrate([*[CROP] * crops, answer("the thing")], images).save(folder / str(number))
+    return folder
