@@ -1,6 +1,7 @@
 """A model, its tools and its budgets, ready to be asked."""
 
 import hashlib
+import io
 import json
 import os
 from collections import deque
@@ -65,7 +66,9 @@ class Agent:
         **options: Any,
     ) -> Self:
         """`tools` takes built-in names and typed functions. `options` are the flags, in snake case."""
-        given = [tools] if isinstance(tools, str) else list(tools or ())
+        given: list[Any] = (
+            list(tools) if isinstance(tools, list | tuple | set) else [] if tools is None else [tools]
+        )
         names = None if tools is None else [tool for tool in given if isinstance(tool, str)]
         settings = Settings.resolve(config, model=model, tools=names, **options)
         return cls.from_settings(settings, [tool for tool in given if not isinstance(tool, str)])
@@ -209,7 +212,7 @@ class Chat:
 
 def perceive(question: str, images: Images, settings: Settings) -> list[Picture]:
     """Check a question and decode its images. It needs no model, so callers can refuse bad input early."""
-    several = isinstance(images, Iterable) and not isinstance(images, str | bytes)
+    several = isinstance(images, Iterable) and not isinstance(images, str | bytes | io.IOBase)
     sources: list[Any] = [] if images is None else list(images) if several else [images]  # type: ignore[arg-type]
     if not question.strip() and not sources:
         raise InputError("the question is empty")

@@ -9,7 +9,7 @@ from mmagent.errors import ServiceError
 from mmagent.events import Event, Observed, TextDelta, TurnEnded
 from mmagent.files import clean
 from mmagent.policy import ContextFullError, Conversation, Reply, Sampling, View
-from mmagent.protocol.parser import STOP_STRINGS, parse_turn
+from mmagent.protocol.parser import parse_turn
 from mmagent.protocol.profile import Profile
 from mmagent.protocol.prompts import Prompts
 from mmagent.settings import Settings
@@ -85,8 +85,6 @@ class Episode:
 
     def _sampling(self) -> Sampling:
         specs = self._toolbox.specs
-        # A malformed turn may be a stop string's doing, so the next one goes without.
-        corrected = bool(self._steps and self._steps[-1].malformed)
         return Sampling(
             max_tokens=min(self._profile.max_turn_tokens, self._tokens_left),
             temperature=self._settings.temperature,
@@ -94,7 +92,6 @@ class Episode:
             seed=self._seeds.getrandbits(31) if self._seeds else None,
             prefill=self._profile.prefill if self._steps else "",
             turn_end=lambda text: parse_turn(text, specs).end,
-            stop_strings=STOP_STRINGS if specs and not corrected else (),
         )
 
     def _read(self, reply: Reply) -> StopReason | None:

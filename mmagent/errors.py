@@ -7,7 +7,7 @@ from typing import Literal
 
 ServiceFault = Literal["throttled", "bad_key", "timeout", "outage", "rejected"]
 
-_SECRET_NAME = re.compile(r"(API_?KEY|_KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"((API_?|ACCESS_|SECRET_|PRIVATE_)KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@:]{0,200}:[^/\s@]{1,200}(?=@)")
 _secrets: set[str] = set()

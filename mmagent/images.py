@@ -179,6 +179,8 @@ def shrink(pixels: Image.Image, longest_side: int) -> Image.Image:
 def _read(source: str | os.PathLike[str] | bytes) -> tuple[str, bytes]:
     if isinstance(source, bytes):
         return "the image", source
+    if isinstance(source, io.RawIOBase | io.BufferedIOBase):
+        return str(getattr(source, "name", "the image")), source.read()
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"an image must be a path, URL, bytes or PIL image, not {type(source).__name__}")
     if isinstance(source, str) and source[:5].lower() == "data:":
@@ -235,7 +237,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
     low, high = min(0.0, float(values.min())), float(values.max())
     # Sensors store 8, 10, 12 or 14 bits in 16; scaling those as 16 would give a black picture.
-    whites = (1, 255, 1023, 4095, 65535) if image.mode == "F" else (255, 1023, 4095, 65535)
+    whites = (1,) if image.mode == "F" else (255, 1023, 4095, 16383, 65535)
     white = next((white for white in whites if high <= white), high)
     return Image.fromarray(((values - low) * (255 / (white - low))).round().astype(np.uint8))
 

@@ -47,8 +47,6 @@ class Sampling:
     """Text to put in the model's mouth, where the backend can."""
     turn_end: Callable[[str], int | None] = lambda text: None
     """Where the turn is over, once the text holds a whole action and not just a mention of one."""
-    stop_strings: tuple[str, ...] = ()
-    """A cruder stand-in for `turn_end`, for servers."""
 
 
 @dataclass(frozen=True)

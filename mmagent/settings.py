@@ -85,7 +85,7 @@ class Settings:
         values: dict[str, Any] = {}
         if config:
             for name, value in _checked(read_config(Path(config)), f"{config}: ").items():
-                values[name] = Path(config).parent / value if isinstance(value, Path) else value
+                values[name] = _beside(Path(config).parent, name, value)
         for option in fields(Settings):
             if text := os.environ.get(variable := f"MMAGENT_{option.name.upper()}"):
                 values |= _checked({option.name: text}, f"{variable}: ")
@@ -94,10 +94,17 @@ class Settings:
         return Settings(**values)
 
 
+def _beside(folder: Path, name: str, value: Any) -> Any:
+    """A path in a config file is relative to that file. Some options may be either a path or a name."""
+    if name in ("model", "adapter", "profile") and value and (folder / value).exists():
+        return str(folder / value)
+    return folder / value if isinstance(value, Path) else value
+
+
 def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
     from pydantic import TypeAdapter, ValidationError  # slow to import, and `--help` has no need of it
 
-    options = {option.name: option for option in fields(Settings)}
+    options: dict[str, Any] = {option.name: option for option in fields(Settings)}
     checked = {}
     for name, value in values.items():
         if name not in options:
@@ -113,7 +120,7 @@ def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
         elif isinstance(value, str):
             value = value.strip().lower() if "Literal" in str(options[name].type) else value.strip()
         try:
-            value = TypeAdapter[Any](options[name].type).validate_python(value)
+            value = TypeAdapter(options[name].type).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{label}: {error.errors()[0]['msg'].lower()}, not {value!r:.60}") from None
         least, most = options[name].metadata.get("range", (None, None))

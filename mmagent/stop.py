@@ -1,5 +1,6 @@
 """One signal for cancellation and the time budget, seen by the model and by every tool."""
 
+import contextvars
 import math
 import threading
 import time
@@ -63,7 +64,7 @@ class Stop:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=attempt, daemon=True).start()
+        threading.Thread(target=contextvars.copy_context().run, args=(attempt,), daemon=True).start()
         while not wait([outcome], POLL_SECONDS).done:
             self.check()
         return outcome.result()

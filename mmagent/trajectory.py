@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field, GetPydanticSchema, TypeAdapter, ValidationError
 
 from mmagent.errors import InputError
-from mmagent.files import read_text, write_atomically, write_json
+from mmagent.files import check_writable, read_text, write_atomically, write_json
 from mmagent.images import Picture, load_image
 from mmagent.types import Box, Step, StopReason, ToolSpec, Usage
 
@@ -87,6 +87,17 @@ class Trajectory(Exchange):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder where saving would replace files that no earlier trajectory put there."""
+    check_writable(folder, "--out")
+    if (folder / FILE_NAME).exists():
+        read_record(folder / FILE_NAME)
+        return
+    for file in sorted(folder.glob("image_*.*")):
+        if file.stem.removeprefix("image_").isdecimal():
+            raise InputError(f"{file}: saving here could replace this file. Choose another --out.")
 
 
 def read_record(file: Path) -> dict[str, Any]:

@@ -1,9 +1,12 @@
+import functools
 import json
 import threading
 from typing import Literal
 
+import numpy as np
 import pytest
 from PIL import Image
+from pydantic import Field
 
 import mmagent
 from mmagent import (
@@ -202,6 +205,43 @@ def test_the_models_errors_and_outages_are_told_apart_and_hide_keys(monkeypatch)
     assert "look_up takes name" in observations[0].text
     assert "KeyError" in observations[1].text
     assert "very-secret" not in json.dumps(trajectory.to_dict())
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "images"),
+    [
+        (None, "", 0),
+        (
+            {"mean": np.float32(0.5), "all": np.arange(2000)},
+            json.dumps({"mean": 0.5, "all": [*range(2000)]}),
+            0,
+        ),
+        ({"found": quadrants()}, '{"found": "image_1"}', 1),
+        (("two", quadrants(), quadrants()), "two", 2),
+        (quadrants(), "", 1),
+        (b"\xff", "give raised", 0),
+    ],
+    ids=["none", "numpy", "nested", "captioned", "image", "bytes"],
+)
+def test_whatever_a_tool_returns_reaches_the_model(value, text, images):
+    def give() -> "NotImported":  # noqa: F821
+        return value
+
+    (result,) = agent_for([call("give"), "ok"], give).ask("?").steps[0].observation.results
+    assert result.text.startswith(text) if result.error else result.text == text
+    assert len(result.images) == images
+
+
+def test_partials_lists_of_images_and_field_defaults():
+    def widths(images: list[Image.Image], key: str, scale: int = Field(2, gt=0)) -> list:
+        return [key, [image.width * scale for image in images]]
+
+    script = [call("widths", images=["image_2", 1]), call("widths", images=[], scale=-1), "ok"]
+    agent = agent_for(script, functools.partial(widths, key="bound"))
+    steps = agent.ask("?", [quadrants(10, 10), quadrants(30, 30)]).steps
+    assert steps[0].observation.results[0].text == '["bound", [60, 20]]'
+    assert "greater than 0" in steps[1].observation.text
+    assert "bound" not in text_of(heard(agent)[0])
 
 
 def untyped(x):

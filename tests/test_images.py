@@ -94,7 +94,13 @@ def test_a_colour_profile_is_applied():
 
 @pytest.mark.parametrize(
     ("white", "dtype", "image_format"),
-    [(65535, np.uint16, "PNG"), (65535, ">u2", "TIFF"), (4095, np.uint16, "TIFF"), (1, np.float32, "TIFF")],
+    [
+        (65535, np.uint16, "PNG"),
+        (65535, ">u2", "TIFF"),
+        (4095, np.uint16, "TIFF"),
+        (1, np.float32, "TIFF"),
+        (10, np.float32, "TIFF"),
+    ],
 )
 def test_deep_images_are_scaled_and_not_clipped(white, dtype, image_format):
     ramp = Image.fromarray((np.array([[0, 0.25, 0.5, 1]]) * white).astype(dtype))

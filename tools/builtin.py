@@ -49,7 +49,7 @@ def built_in_specs() -> tuple[ToolSpec, ...]:
 
 
 def make_tools(settings: Settings) -> list[Tool]:
-    """A tool that was asked for by name must work. One that is merely on by default is left out, aloud."""
+    """A tool or provider that was named must work. One that is merely on by default is left out, aloud."""
     if settings.tools is not None:
         return [make_tool(name, settings) for name in settings.tools]
     tools = []
@@ -57,5 +57,7 @@ def make_tools(settings: Settings) -> list[Tool]:
         try:
             tools.append(make_tool(name, settings))
         except UnavailableError as error:
+            if {"search": settings.search, "image_search": settings.image_search}.get(name):
+                raise
             log.info("%s is off. %s", name, error)
     return tools

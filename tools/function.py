@@ -1,15 +1,26 @@
 """Turn a typed function into a tool."""
 
 import asyncio
+import functools
 import inspect
 import json
+import operator
+import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 from PIL import Image
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+)
 from pydantic_core import to_jsonable_python
 
 from mmagent.errors import InputError, MMAgentError, ToolError
@@ -18,40 +29,45 @@ from mmagent.stop import Stopped
 from mmagent.tools.base import ToolContext, ToolSession
 from mmagent.types import ToolResult, ToolSpec
 
-_IMAGE_TYPES = (Picture, Image.Image, Picture | None, Image.Image | None)
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_EXACT_NAMES = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
 class FunctionTool:
     """The name, docstring and annotations of `function` tell the model how to call it.
 
-    A parameter annotated as a PIL image takes an image id, and one annotated `ToolContext` is filled in.
+    Where an annotation has a PIL image the model gives an image id, and a `ToolContext` is filled in.
     The function may return text, anything JSON can hold, PIL images, or a `ToolResult`.
     """
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        side_effects: bool = True,
-        max_calls: int | None = None,
+        self, function: Callable[..., Any], *, side_effects: bool = True, max_calls: int | None = None
     ) -> None:
-        name = name or getattr(function, "__name__", "")
-        if not name.isidentifier():
+        source = function.func if isinstance(function, functools.partial) else function
+        name = getattr(source, "__name__", type(source).__name__)
+        if not callable(function) or not name.isidentifier():
             raise InputError(f"{function!r} cannot be a tool: use a named function with type annotations")
         self._function = function
         self._max_calls = max_calls
-        self._parameters = inspect.signature(function).parameters
+        # What a partial has bound, such as a key or a client, is neither shown nor the model's to change.
+        bound = function.keywords if isinstance(function, functools.partial) else ()
+        parameters = [
+            each for each in inspect.signature(function).parameters.values() if each.name not in bound
+        ]
         try:
-            self._hints = typing.get_type_hints(function, include_extras=True)
-            self._model = create_model(name, __config__=_STRICT_NAMES, **dict(self._fields(name)))
+            self._hints = {each.name: _hint(each, source, name) for each in parameters}
+            fields: dict[str, Any] = {
+                # By alias, so that a parameter may be called `json`, `copy` or `schema`.
+                f"arg_{each.name}": _field(each, self._hints[each.name])
+                for each in parameters
+                if self._hints[each.name] is not ToolContext
+            }
+            self._model = create_model(name, __config__=_EXACT_NAMES, **fields)
             schema = _without_titles(self._model.model_json_schema())
         except (NameError, TypeError, PydanticUserError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"tool {name}: its parameters must have JSON types ({reason})") from None
-        description = description or inspect.getdoc(function) or name.replace("_", " ")
-        self.spec = ToolSpec(name, description, schema, side_effects)
+        self.spec = ToolSpec(name, inspect.getdoc(source) or name.replace("_", " "), schema, side_effects)
 
     @contextmanager
     def open(self) -> Iterator[ToolSession]:
@@ -63,67 +79,84 @@ class FunctionTool:
                 raise ToolError(f"{self.spec.name} has used all {calls} of its calls. Answer without it.")
             values = self._validate(arguments, context)
             calls += 1
-            return _as_result(self._run(values), context)
+            return self._run(values, context)
 
         yield call
 
-    def _fields(self, tool: str) -> Iterator[tuple[str, Any]]:
-        for name, parameter in self._parameters.items():
-            if name not in self._hints or parameter.kind not in _NAMED:
-                raise InputError(f"tool {tool}: {name!r} must be a named parameter with a type annotation")
-            hint, required = self._hints[name], parameter.default is parameter.empty
-            # Fields go by alias, so that a parameter may be called `json`, `copy` or `schema`.
-            if hint in _IMAGE_TYPES:
-                described = Field(... if required else None, alias=name, description="An image id")
-                yield f"arg_{name}", (str if required else str | None, described)
-            elif hint is not ToolContext:
-                yield f"arg_{name}", (hint, Field(... if required else parameter.default, alias=name))
-
     def _validate(self, arguments: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
         try:
-            parsed = self._model.model_validate(arguments)
+            parsed = self._model.model_validate(arguments, context=context)
         except ValidationError as error:
             faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors()[:3])
             valid = ", ".join(self.spec.parameters["properties"]) or "no arguments"
             raise ToolError(f"Bad arguments ({faults:.300}). {self.spec.name} takes {valid}.") from None
-        values: dict[str, Any] = {}
-        for name in self._parameters:
-            hint = self._hints[name]
-            value: Any = context if hint is ToolContext else getattr(parsed, f"arg_{name}")
-            if hint in _IMAGE_TYPES and value is not None:
-                value = context.images.find(value)
-                if hint not in (Picture, Picture | None):
-                    value = value.pixels.copy()
-            values[name] = value
-        return values
+        return {
+            name: context if hint is ToolContext else getattr(parsed, f"arg_{name}")
+            for name, hint in self._hints.items()
+        }
 
-    def _run(self, values: Mapping[str, Any]) -> object:
+    def _run(self, values: Mapping[str, Any], context: ToolContext) -> ToolResult:
         try:
             returned = self._function(**values)
-            return asyncio.run(returned) if inspect.iscoroutine(returned) else returned
+            return _as_result(asyncio.run(returned) if inspect.iscoroutine(returned) else returned, context)
         except (MMAgentError, Stopped):
             raise
         except Exception as error:  # usually the model's argument, such as a key that does not exist
             raise ToolError(f"{self.spec.name} raised {type(error).__name__}: {error}") from error
 
 
-_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-_STRICT_NAMES = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+def _hint(parameter: inspect.Parameter, source: Any, tool: str) -> Any:
+    if parameter.annotation is parameter.empty or parameter.kind not in _NAMED:
+        raise InputError(f"tool {tool}: {parameter.name!r} must be a named parameter with a type annotation")
+    # One at a time, since a return annotation need not resolve.
+    holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    names = getattr(inspect.unwrap(source), "__globals__", None) or vars(inspect.getmodule(source))
+    return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+
+
+def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
+    annotation = Annotated[_with_ids(hint), Field(alias=parameter.name)]  # type: ignore[valid-type]
+    return annotation, ... if parameter.default is parameter.empty else parameter.default
+
+
+def _find_picture(reference: str, info: ValidationInfo) -> Picture:
+    assert isinstance(info.context, ToolContext)
+    return info.context.images.find(reference)
+
+
+def _with_ids(hint: Any) -> Any:
+    """`hint`, with each image in it taken as an id."""
+    picture = Annotated[str, Field(description="An image id"), AfterValidator(_find_picture)]
+    if hint is Picture:
+        return picture
+    if hint is Image.Image:
+        return Annotated[picture, AfterValidator(lambda found: found.pixels.copy())]
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    replaced = tuple(map(_with_ids, arguments))
+    if all(new is old for new, old in zip(replaced, arguments, strict=True)):
+        return hint
+    return functools.reduce(operator.or_, replaced) if origin is types.UnionType else origin[replaced]
 
 
 def _as_result(returned: object, context: ToolContext) -> ToolResult:
     if isinstance(returned, ToolResult):
         return returned
-    items = list(returned) if isinstance(returned, list | tuple) else [returned]
-    images = tuple(context.images.add(item).id for item in items if isinstance(item, Image.Image))
-    rest = [item for item in items if not isinstance(item, Image.Image)] if images else [returned]
-    return ToolResult("\n".join(map(_as_text, rest)), images)
+    images: list[str] = []
 
+    def plain(value: Any) -> object:
+        if isinstance(value, Image.Image):
+            images.append(context.images.add(value).id)
+            return images[-1]
+        if hasattr(value, "to_dict"):  # pandas
+            return value.to_dict()
+        return value.tolist() if hasattr(value, "tolist") else str(value)
 
-def _as_text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)
+    value = to_jsonable_python(returned, fallback=plain)
+    # Beside images, a list is a caption and its figures, and not data.
+    items = [item for item in value if item not in images] if images and isinstance(value, list) else [value]
+    lines = (item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in items)
+    text = "" if value is None or value in images else "\n".join(lines)
+    return ToolResult(text, tuple(images))
 
 
 def _without_titles(schema: dict[str, Any]) -> dict[str, Any]:

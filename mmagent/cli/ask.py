@@ -1,19 +1,18 @@
 """`mmagent ask`"""
 
 import json
-import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mmagent.cli.console import err, printable
-from mmagent.files import check_writable
+from mmagent.cli.waiting import stop_on_signal
+from mmagent.errors import MMAgentError
 from mmagent.settings import Settings
-from mmagent.stop import Stop
 
 if TYPE_CHECKING:
     from mmagent.agent import Chat
@@ -36,10 +35,11 @@ def ask(
 ) -> None:
     """Ask a question about images, and watch the agent work."""
     from mmagent.agent import Agent, perceive
+    from mmagent.trajectory import check_folder
 
     pictures = perceive(question, image, settings)
     if out:
-        check_writable(out, "--out")
+        check_folder(out)
     # With --json, stdout holds the object and nothing that a library may print.
     with (
         redirect_stdout(sys.stderr if as_json else sys.stdout),
@@ -51,6 +51,8 @@ def ask(
             trajectory = _answer(conversation, follow_up, [], as_json, out)
     if as_json:
         print(json.dumps(trajectory.to_dict()))
+    if settings.replay and trajectory.outage:
+        raise MMAgentError("the replay was not whole: a result was missing from the cache")
     if trajectory.answer is None:
         raise typer.Exit(130 if trajectory.stop_reason == "cancelled" else 1)
 
@@ -62,7 +64,7 @@ def _answer(
     from mmagent.events import Finished
 
     printer = TracePrinter()
-    with _stop_on_interrupt() as stop:
+    with stop_on_signal() as stop:
         for event in conversation.stream(question, pictures, stop=stop):
             if not quiet:
                 printer.show(event)
@@ -75,24 +77,9 @@ def _answer(
 
 
 def _follow_ups() -> Iterator[str]:
-    while True:
-        err.print("\nFollow-up (empty to end): ", style="bold", end="")
-        if not (line := sys.stdin.readline().strip()):
-            return
-        yield line
-
-
-@contextmanager
-def _stop_on_interrupt() -> Iterator[Stop]:
-    """The first Ctrl-C ends the episode and keeps its trajectory; the second gives up at once."""
-    stop = Stop()
-
-    def cancel(*_: object) -> None:
-        stop.cancel()
-        signal.signal(signal.SIGINT, previous)
-
-    previous = signal.signal(signal.SIGINT, cancel)
-    try:
-        yield stop
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with suppress(KeyboardInterrupt):
+        while True:
+            err.print("\nFollow-up (empty to end): ", style="bold", end="")
+            if not (line := sys.stdin.readline().strip()):
+                return
+            yield line

@@ -11,6 +11,8 @@ from mmagent.types import Step, ToolResult
 
 MAX_RESULT_LINES = 12
 MAX_LINE_CHARS = 200
+# An untagged reply is held back this long, since a short one is usually the answer itself.
+HELD_BACK_CHARS = 80
 
 _ACTION = re.compile(r"<(?:code|tool_call|answer)>")
 _THINK_TAG = re.compile(r"</?think>")
@@ -36,6 +38,7 @@ class TracePrinter:
     def __init__(self) -> None:
         self._turn = ""
         self._shown = 0
+        self._streamed = ""
 
     def show(self, event: Event) -> None:
         match event:
@@ -50,17 +53,18 @@ class TracePrinter:
                     _show_result(result, [images[image_id] for image_id in result.images])
             case Finished(trajectory):
                 self._end_line()
-                _show_outcome(trajectory)
+                _show_outcome(trajectory, self._streamed)
 
     def _show_thought(self) -> None:
-        thought, closed, rest = self._turn.partition("</think>")
-        if closed:
-            thought += _ACTION.split(rest)[0]
-        elif "<think>" not in thought:
-            thought = _ACTION.split(thought)[0]
+        thought, closed, rest = self._turn.replace("thinking>", "think>").partition("</think>")
+        if not closed and "<think>" not in thought:
+            thought, rest = "", thought
+        prose, *action = _ACTION.split(rest)
+        if action or len(prose) > HELD_BACK_CHARS:
+            thought += prose
         thought = _THINK_TAG.sub("", _UNFINISHED_TAG.sub("", thought)).strip()
         out.print(printable(thought[self._shown :]), style="dim", end="")
-        self._shown = max(self._shown, len(thought))
+        self._shown, self._streamed = max(self._shown, len(thought)), thought
 
     def _end_line(self) -> None:
         if self._shown:
@@ -92,10 +96,11 @@ def _show_result(result: ToolResult, images: list[Picture]) -> None:
         out.print(printable(f"  {shortened}"), style="yellow" if result.error or result.outage else None)
 
 
-def _show_outcome(trajectory: Trajectory) -> None:
+def _show_outcome(trajectory: Trajectory, streamed: str) -> None:
     usage = trajectory.usage
-    if trajectory.answer is not None:
-        out.print(printable(f"\nAnswer: {trajectory.answer}"), style="bold")
+    answer = trajectory.answer
+    if answer is not None and not (len(answer) > HELD_BACK_CHARS and streamed.endswith(answer)):
+        out.print(printable(f"Answer: {answer}"), style="bold")
     counts = (
         (len(trajectory.steps), "turn"),
         (usage.tool_calls, "tool call"),

@@ -11,7 +11,7 @@ from mmagent.types import ToolCall, ToolSpec
 MAX_NESTING = 32
 
 _CLOSING = "</tool_call>"
-_SHAPE = '{"name": "...", "arguments": {...}}'
+CALL_SHAPE = '{"name": "...", "arguments": {...}}'
 _JSON_START = re.compile(r"\s*(?:```(?:json)?\s*)?")
 _AFTER_BODY = re.compile(r"\s*(?:```\s*)?(?:(?P<tag></tool_call>)|(?=<tool_call>)|\Z)")
 _FUNCTION = re.compile(r"\s*<function=([^>\n]{1,100})>")
@@ -84,7 +84,7 @@ def _read_json(text: str, start: int) -> tuple[list[ToolCall], int]:
         calls = [_from_json(item) for item in (body if isinstance(body, list) and body else [body])]
     except (ValueError, RecursionError) as error:
         cause = error.msg if isinstance(error, json.JSONDecodeError) else "too large"
-        raise CallError(f"The call is not valid JSON ({cause}). Write {_SHAPE}.") from None
+        raise CallError(f"The call is not valid JSON ({cause}). Write {CALL_SHAPE}.") from None
     return calls, position
 
 
@@ -92,13 +92,13 @@ def _from_json(item: object) -> ToolCall:
     if isinstance(item, dict) and isinstance(item.get("function"), dict):
         item = item["function"]
     if not isinstance(item, dict) or not isinstance(item.get("name"), str):
-        raise CallError(f"The call names no tool. Write {_SHAPE}.")
+        raise CallError(f"The call names no tool. Write {CALL_SHAPE}.")
     beside_name = {key: value for key, value in item.items() if key != "name"}
     arguments = item.get("arguments", item.get("parameters", beside_name))
     if isinstance(arguments, str):
         arguments = _DECODER.decode(arguments) if arguments.strip() else None
     if arguments is not None and not isinstance(arguments, dict):
-        raise CallError(f"The arguments must be a JSON object. Write {_SHAPE}.")
+        raise CallError(f"The arguments must be a JSON object. Write {CALL_SHAPE}.")
     return ToolCall(item["name"], arguments or {})
 
 
@@ -123,7 +123,8 @@ def _read_xml(text: str, position: int) -> tuple[list[ToolCall], int]:
 def _typed(value: object, schema: Mapping[str, Any]) -> object:
     if not isinstance(value, _XmlText):
         return value
-    if any(option.get("type") == "string" for option in schema.get("anyOf", [schema])):
+    kinds = [option.get("type") for option in schema.get("anyOf", [schema])]
+    if "string" in kinds and not ("null" in kinds and value.strip() == "null"):
         return str(value)
     try:
         return _DECODER.decode(value)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 PROTOCOL_TAGS = frozenset(
     f"<{slash}{name}>"
-    for name in ("think", "code", "tool_call", "tool_response", "answer")
+    for name in ("think", "thinking", "code", "tool_call", "tool_response", "answer")
     for slash in ("", "/")
 )
 

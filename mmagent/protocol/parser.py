@@ -4,19 +4,21 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mmagent.protocol.calls import CallError, read_bare_call, read_calls, resolve_call
+from mmagent.protocol.calls import CALL_SHAPE, CallError, read_bare_call, read_calls, resolve_call
 from mmagent.types import Action, Answer, Malformed, ToolCall, ToolSpec
 
-STOP_STRINGS = ("</code>", "</tool_call>")
+CALL_CLOSINGS = ("</code>", "</tool_call>")
 MAX_CALLS_PER_TURN = 8
 
-_OPENING = re.compile(r"<(code|tool_call|answer|tool_response|think)>")
+_OPENING = re.compile(r"<(code|tool_call|answer|tool_response|think)(?:(?<=think)ing)?>")
+_THOUGHT_END = re.compile(r"</think(?:ing)?>")
 _FENCE_OPENING = re.compile(r"\s*```[ \t]*(?:(?:[\w+-]+[ \t]*)?\r?\n|python3?[ \t]+)?")
 _FENCE_AT_END = re.compile(r"```\s*(?:(?P<tag></code>)|\Z)")
 _FENCE_LINE = re.compile(r"^[ \t]*```[ \t]*\r?$", re.MULTILINE)
 _CODE_END_LINE = re.compile(r"^[ \t]*</code>", re.MULTILINE)
 _CALL_BODY = re.compile(r"\s*(?:[{\[]|```|<function)")
-_CUT_OFF = Malformed("Your reply was cut off at the length limit, and nothing was run. Be briefer.")
+_CALL_LINE = re.compile(r"^<tool_call>", re.MULTILINE)
+_CUT_OFF = Malformed("Your reply was cut off at the length limit, so it was not used. Be briefer.")
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,29 @@ def parse_turn(text: str, tools: Sequence[ToolSpec] = (), truncated: bool = Fals
 
 def _split_thought(text: str) -> tuple[str, int | None]:
     """The thought, and where the rest begins: None if the thought never closes."""
-    thoughts, start = [], 0
+    thoughts: list[str] = []
+    start = 0
     while True:
         first = _OPENING.search(text, start)
         leading = first is not None and not text[start : first.start()].strip()
-        opened = first is not None and first[1] == "think" and (leading or start == 0)
+        opening = first if first and first[1] == "think" and (leading or start == 0) else None
+        close = _THOUGHT_END.search(text, start) if opening or (start == 0 and not leading) else None
         # Chat templates often open the thought themselves, so a closing tag alone is enough.
-        unopened = start == 0 and not leading
-        close = text.find("</think>", start) if opened or unopened else -1
-        if close < 0 and not opened:
+        if not opening and (close is None or _is_inside_code(text, close.start())):
             return "\n".join(thoughts).strip(), start
-        thoughts.append(text[start : close if close >= 0 else None].replace("<think>", "", 1).strip())
-        if close < 0:
+        thought = text[start : close.start() if close else None]
+        thoughts.append((thought.replace(opening[0], "", 1) if opening else thought).strip())
+        if close is None:
             return "\n".join(thoughts).strip(), None
-        start = close + len("</think>")
+        start = close.end()
+
+
+def _is_inside_code(text: str, position: int) -> bool:
+    return text.rfind("<code>\n```", 0, position) > text.rfind("</code>", 0, position)
 
 
 def _unclosed_thought(thought: str, truncated: bool) -> Turn:
-    """A call in here may be a mention that tripped a stop string. A final answer cannot be."""
+    """A call in here may be only a draft, but an answer that ends the reply is meant."""
     before, tag, answer = thought.removesuffix("</answer>").rpartition("<answer>")
     if (
         not truncated
@@ -106,15 +113,18 @@ def _starts_action(text: str, tag: re.Match[str], start: int) -> bool:
     """Tell an action from a tag that a sentence mentions, or from HTML's inline code."""
     if tag[1] in ("think", "tool_response"):
         return False
-    before = text[max(start, tag.start() - 80) : tag.start()].rstrip(" \t")
-    if not before or before.endswith(("\n", *STOP_STRINGS)):
-        return True
-    if tag[1] == "answer":
-        following = _OPENING.search(text, tag.end())
-        return following is None or "</answer>" in text[tag.end() : following.start()]
     if tag[1] == "tool_call":
         return _CALL_BODY.match(text, tag.end()) is not None
-    return text[tag.end() : tag.end() + 80].lstrip(" \t").startswith(("\n", "\r", "```", "print(", "import "))
+    before = text[max(start, tag.start() - 80) : tag.start()].rstrip(" \t")
+    if not before or before.endswith(("\n", *CALL_CLOSINGS)):
+        return True
+    if tag[1] == "code":
+        return text[tag.end() : tag.end() + 80].lstrip(" \t").startswith(("\n", "\r", "```"))
+    following = _OPENING.search(text, tag.end())
+    body, closed, _ = text[tag.end() : following.start() if following else None].partition("</answer>")
+    if following and following[1] == "code" and not closed:  # an answer may quote inline code
+        return not body.startswith(" ")
+    return bool(body.strip()) if closed else following is None and not body.startswith(" ")
 
 
 def _read_answer(text: str, start: int, truncated: bool) -> tuple[Action, int | None]:
@@ -162,7 +172,13 @@ def _read_plain(reply: str, tools: Sequence[ToolSpec]) -> Action:
         return Malformed("Your reply held no action and no answer.")
     if call := read_bare_call(reply, tools):
         return (call,)
-    for tag in ("code", "tool_call"):
-        if reply.rfind(f"<{tag}>") > reply.rfind(f"</{tag}>") and tools:
-            return Malformed(f"Your reply ended inside <{tag}>. Start a call on a line of its own.")
+    _, tag, last_code = reply.rpartition("<code>")
+    if tag and last_code.startswith(("print(", "import ")) and last_code.endswith("</code>"):
+        return (resolve_call(ToolCall("python", {"code": last_code.removesuffix("</code>")}), tools),)
+    if _CALL_LINE.search(reply):
+        return Malformed(f"A <tool_call> must hold JSON. Write {CALL_SHAPE}.")
+    if tools and any(reply.rfind(f"<{tag}>") > reply.rfind(f"</{tag}>") for tag in ("code", "tool_call")):
+        return Malformed(
+            "Your reply ended inside a call. Start each call on a line of its own, and close it."
+        )
     return Answer(reply, tagged=False)

@@ -28,6 +28,8 @@ _FAMILIES: tuple[tuple[str, Mapping[str, Any]], ...] = (
     (r"deepeyes.?v2", {"base": "deepeyes"}),
     (r"qwen2.?5.?vl|deepeyes", {"coords": "pixel", "patch": 28, "min_pixels": 3136}),
     (r"qwen2.?vl", {"patch": 28, "min_pixels": 3136}),
+    # Qwen3-VL-Instruct never learnt its <think> token, and writes <tool_call> when asked for it.
+    (r"qwen3.?vl(?!.*thinking)", {"patch": 32, "min_pixels": 65536, "thought_tag": "thinking"}),
     (r"qwen3", {"patch": 32, "min_pixels": 65536}),
     (r"smolvlm|idefics3", {"base": "compact"}),
 )
@@ -42,6 +44,7 @@ class Profile:
     system: str
     question: str
     observation: str
+    thought_tag: Literal["think", "thinking"] = "think"
     prefill: str = ""
     """Opens each turn that follows an observation."""
     coords: Literal["pixel", "relative"] = "relative"
@@ -86,7 +89,7 @@ def load_profile(choice: str | None = None, model: str = "", **overrides: Any) -
     """The profile that suits `model`, under a `choice` of built-in name or file, under `overrides`."""
     family = next((traits for pattern, traits in _FAMILIES if re.search(pattern, model.lower())), {})
     chosen = _read_choice(choice) if choice else {}
-    base = chosen.get("base", family.get("base", "default"))
+    base = str(chosen.get("base", family.get("base", "default"))).strip().lower()
     if base not in BUILT_IN:
         raise InputError(f"{choice}: base must be one of {', '.join(BUILT_IN)}, not {base!r}")
     built_in = read_config(Path(__file__).with_name("profiles") / f"{base}.yaml")

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
+from PIL import Image
 
 from mmagent.errors import InputError
 from mmagent.files import clean
@@ -14,7 +15,8 @@ from mmagent.images import Picture
 from mmagent.policy import Message, View
 from mmagent.protocol.inert import TAGS, defuse
 from mmagent.protocol.profile import Profile
-from mmagent.types import ToolCall, ToolResult, ToolSpec
+from mmagent.settings import TOOL_NAMES
+from mmagent.types import Hit, ToolCall, ToolResult, ToolSpec
 
 # Marks an image's place in rendered text. `clean` removes it from everything else.
 _MARK = "\x00"
@@ -91,7 +93,8 @@ class Prompts:
     def _render(self, template: str, **variables: Any) -> str:
         try:
             compiled = _compile(getattr(self._profile, template))
-            return compiled.render(tools=self._tools, coords=self._profile.coords, **variables).strip()
+            variables |= {"coords": self._profile.coords, "thought_tag": self._profile.thought_tag}
+            return compiled.render(tools=self._tools, **variables).strip()
         except (TemplateError, TypeError, ArithmeticError) as error:
             raise InputError(f"profile {self._profile.name}: {template}: {error}") from None
 
@@ -107,10 +110,12 @@ class Prompts:
 
 def check_templates(profile: Profile) -> None:
     """Find a broken template before a model loads, and not in the middle of an episode."""
-    prompts = Prompts(profile, (), {})
+    ids, tools = ("image_1", "image_2"), [ToolSpec(name, "", {"properties": {}}) for name in TOOL_NAMES]
+    prompts = Prompts(profile, tools, {each: Picture(Image.new("RGB", (1, 1)), each) for each in ids})
     prompts.system()
-    prompts.question("", ())
-    prompts.observation([ToolCall("tool")], [ToolResult()])
+    prompts.question("", ids)
+    result = ToolResult("text", ids, (Hit("title", "url", image=ids[0]),))
+    prompts.observation([ToolCall(tool.name) for tool in tools], [result] * len(tools), last_turn=True)
 
 
 @lru_cache(maxsize=64)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import socket
 import threading
@@ -27,7 +28,7 @@ def turns_so_far(body):
 
 
 def test_the_history_grows_and_a_stripped_stop_string_is_restored():
-    trajectory, server = ask([CROP, answer("yellow")])
+    trajectory, server = ask([CROP.removesuffix("</tool_call>"), answer("yellow")])
     first, second = server.bodies
     assert (trajectory.answer, trajectory.usage.images_encoded, first["model"]) == ("yellow", 2, "scripted")
     assert second["messages"][:2] == first["messages"]
@@ -40,10 +41,45 @@ def test_a_call_cut_off_by_length_is_not_run():
     assert (trajectory.answer, trajectory.usage.tool_calls) == ("ok", 0)
 
 
-def test_a_stop_string_inside_reasoning_is_no_action_and_is_dropped_for_the_next_try():
-    trajectory, server = ask(lambda _: "<think>I could end with </code>, but no.</think><answer>ok</answer>")
-    assert (trajectory.answer, trajectory.usage.tool_calls) == ("ok", 0)
-    assert ["stop" in body for body in server.bodies] == [True, False]
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("<think>I could end with </code>, but no.</think><answer>ok</answer>", "ok"),
+        (answer("Use <code>ls -l</code> to list files"), "Use <code>ls -l</code> to list files"),
+        (f"Draft: <answer>dog</answer>. No, let me think more.\n{CROP[16:]} No.</think>cat", "cat"),
+    ],
+)
+def test_a_mention_of_a_closing_tag_cuts_nothing(reply, expected):
+    trajectory, server = ask([reply])
+    assert (trajectory.answer, trajectory.usage.tool_calls) == (expected, 0)
+    assert "stop" not in server.bodies[0]
+
+
+def test_a_model_that_runs_on_after_its_call_is_hung_up_on():
+    def endless():
+        for text in itertools.chain([CROP], itertools.repeat(" and on", 100_000)):
+            yield f"data: {json.dumps({'choices': [{'delta': {'content': text}}]})}\n\n"
+
+    trajectory, _ = ask([Reply(endless(), headers={"content-type": "text/event-stream"}), "ok"])
+    assert (trajectory.steps[0].text, trajectory.answer) == (CROP, "ok")
+    assert trajectory.usage.generated_tokens < 100
+
+
+def test_a_stream_with_no_finish_reason_is_whole_if_it_says_done():
+    body = 'data: {"choices": [{"delta": {"content": "a\u2028b"}}]}\r\n\r\ndata: [DONE]\r\n\r\n'
+    assert ask([Reply(body, headers={"content-type": "text/event-stream"})])[0].answer == "a\u2028b"
+
+
+def test_an_error_inside_a_stream_is_sorted_by_its_code():
+    error = {"code": 400, "message": "Input length (9000 tokens) exceeds the maximum allowed length"}
+    reply = Reply(f"data: {json.dumps({'error': error})}\n\n", headers={"content-type": "text/event-stream"})
+    script = lambda body: reply if "huge" in str(body) else "ok"  # noqa: E731
+    with endpoint(script) as server, Agent.load(base_url=server.base_url, tools=[]).chat() as chat:
+        assert [chat.ask(text).stop_reason for text in ("hi", "huge", "hi")] == [
+            "answer",
+            "context_full",
+            "answer",
+        ]
 
 
 def test_an_imagined_result_never_enters_the_history():
@@ -74,6 +110,12 @@ def test_native_tool_calls_are_run():
     assert [centre(trajectory.images[name].pixels) for name in ("image_2", "image_3")] == [GREEN, YELLOW]
 
 
+def test_native_calls_that_share_an_index_are_told_apart_by_id():
+    function = {"name": "crop", "arguments": '{"bbox": [0, 0, 500, 500]}'}
+    deltas = [{"tool_calls": [{"index": 0, "id": name, "function": function}]} for name in "ab"]
+    assert ask([events(*deltas, finish="tool_calls"), "ok"])[0].usage.tool_calls == 2
+
+
 def test_a_native_call_cut_off_by_length_is_not_run():
     trajectory, _ = ask([events(native(0, "", "crop"), finish="length"), "ok"])
     assert (trajectory.usage.tool_calls, trajectory.answer) == (0, "ok")
@@ -102,8 +144,7 @@ def test_a_server_that_does_not_stream():
 def test_transient_failures_are_retried_a_bounded_number_of_times(failure):
     assert ask([failure, failure, "whole"])[0].answer == "whole"
     trajectory, server = ask(lambda _: failure)
-    attempts = 5 + ("stop" not in server.bodies[-1])
-    assert (trajectory.stop_reason, trajectory.outage, len(server.bodies)) == ("error", True, attempts)
+    assert (trajectory.stop_reason, trajectory.outage, len(server.bodies)) == ("error", True, 5)
 
 
 def test_a_bad_key_is_not_retried_and_never_shown():
@@ -116,7 +157,6 @@ def test_a_bad_key_is_not_retried_and_never_shown():
 @pytest.mark.parametrize(
     ("parameter", "complaint"),
     [
-        ("stop", "Unsupported parameter: 'stop' is not supported with this model."),
         ("temperature", "Unsupported value: 'temperature' does not support 0.0 with this model."),
         ("stream_options", "Unexpected fields in the request: {'stream_options'}"),
         ("max_tokens", "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."),
@@ -130,11 +170,9 @@ def test_a_refused_parameter_is_dropped_for_good(parameter, complaint):
     assert [parameter in body for body in server.bodies] == [True, False, False]
 
 
-def test_a_server_that_crashes_on_stop_strings_is_asked_without():
-    crash = refusal(500, "'Idefics3Processor' object has no attribute 'get_vocab'")
-    trajectory, server = ask(lambda body: crash if "stop" in body else [CROP, "ok"][turns_so_far(body)])
-    assert trajectory.answer == "ok"
-    assert ["stop" in body for body in server.bodies] == [True, True, False, False]
+def test_an_allowance_above_the_models_limit_is_left_out():
+    too_large = refusal(400, "max_tokens is too large: 4096. This model supports at most 2048.")
+    assert ask(lambda body: too_large if "max_tokens" in body else "ok")[0].answer == "ok"
 
 
 def test_a_refusal_that_merely_mentions_a_parameter_teaches_nothing():

@@ -1,6 +1,8 @@
 """The engine against the plainest possible use of the same model, on all four architectures."""
 
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -239,6 +241,50 @@ def test_a_conversation_goes_on_after_a_failed_pass(agent, failing_pass):
     take_turn(conversation, "Again")
     expected = recomputed_log_probs(agent.policy.model, conversation.trace)
     torch.testing.assert_close(sampled_log_probs(conversation.trace), expected, atol=1e-4, rtol=0)
+
+
+def test_a_batch_that_runs_out_of_memory_goes_on_in_smaller_ones(agent):
+    alone = [play(agent.policy, number).ids for number in range(4)]
+    gate, refused = threading.Event(), []
+
+    def limit(_, arguments):
+        gate.wait()
+        if len(arguments[0]) > 1:
+            refused.append(1)
+            raise torch.OutOfMemoryError
+
+    agent.policy.model.lm_head.register_forward_pre_hook(limit)
+    threading.Timer(0.5, gate.set).start()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda number: play(agent.policy, number).ids, range(4))) == alone
+    assert refused
+
+
+def test_a_stream_dropped_on_the_engines_own_thread_does_not_hang_it(tiny_model):
+    with Agent.load(tiny_model("qwen3_vl"), tools=[]) as agent:
+        streams, reading = [agent.stream("Talk")], threading.Event()
+
+        def drop(*_):
+            if len(passes) > 20 and reading.wait():
+                streams.clear()
+
+        passes = watch(agent.policy.model, embeddings)
+        agent.policy.end_ids.clear()
+        agent.policy.model.lm_head.register_forward_hook(drop)
+        next(streams[0])
+        reading.set()
+        assert complete(agent.policy, "Still there?", 30).generated_tokens == 30
+        assert not streams
+
+
+def test_a_dropped_agent_frees_its_model(tiny_model):
+    agent = Agent.load(tiny_model("qwen3_vl"), tools=[])
+    complete(agent.policy, "Hi", 2)
+    model = weakref.ref(agent.policy.model)
+    del agent
+    gc.collect()
+    gc.collect()
+    assert model() is None
 
 
 def test_a_prompt_past_the_context_is_refused_whole(agent):

@@ -61,6 +61,27 @@ def test_the_trace_is_readable_and_the_models_text_stays_text(mmagent):
     assert "<think>" not in done.stdout
 
 
+def test_a_plain_reply_is_printed_once_even_where_its_script_cannot_be(mmagent):
+    for reply in ("Short 猫.", "Long 猫. " + "So on. " * 20):
+        with endpoint([reply]) as server:
+            done = mmagent("ask", "?", "--base-url", server.base_url, env={"PYTHONIOENCODING": "ascii"})
+        assert done.stdout.count(reply.replace("猫", "?").strip()) == 1
+
+
+def test_out_never_replaces_the_users_own_images(mmagent, tmp_path):
+    (tmp_path / "image_1.png").write_text("mine")
+    done = mmagent("ask", "?", "-i", "photo.png", "--out", ".")
+    assert (done.returncode, (tmp_path / "image_1.png").read_text()) == (2, "mine")
+    assert "image_1.png" in done.stderr
+
+
+def test_a_miss_fails_a_replay_even_if_the_model_answers(mmagent):
+    with endpoint([call("search", query="never cached"), answer("a guess")]) as server:
+        done = mmagent("ask", "?", "--base-url", server.base_url, "--replay", "--tools", "search")
+    assert done.returncode == 1
+    assert "missing from the cache" in done.stderr
+
+
 def test_follow_ups_come_from_standard_input(mmagent):
     with endpoint(["one", "two"]) as server:
         env = {"MMAGENT_BASE_URL": server.base_url, "MMAGENT_TOOLS": "none"}
@@ -91,6 +112,7 @@ def test_no_answer_is_exit_1_with_the_reason(mmagent, reply, says):
         (["-i", "."], "folder"),
         (["--tools", "crop,zoom"], "unknown tool 'zoom'"),
         (["--tools", "image_search"], "SERPAPI_API_KEY"),
+        (["--search", "serper"], "SERPER_API_KEY"),
         (["--max-turns", "0"], "--max-turns: must be at least 1"),
         (["--out", "photo.png"], "--out"),
         (["--config", "missing.yaml"], "missing.yaml"),

@@ -42,6 +42,11 @@ def test_the_profile_is_chosen_from_the_model(model, expected):
     assert (profile.name, profile.coords, profile.patch) == expected
 
 
+@pytest.mark.parametrize(("variant", "tag"), [("Instruct", "<thinking>"), ("Thinking", "<think>")])
+def test_qwen3_vl_is_asked_for_a_thought_tag_that_it_knows(variant, tag):
+    assert tag in Prompts(load_profile(model=f"Qwen/Qwen3-VL-8B-{variant}"), (), {}).system().parts[0]
+
+
 def test_another_dialect_keeps_the_models_geometry():
     profile = load_profile("compact", "Qwen/Qwen2.5-VL-3B-Instruct")
     assert (profile.name, profile.coords, profile.patch) == ("compact", "pixel", 28)
@@ -86,6 +91,7 @@ def test_a_saved_profile_opens_the_same_on_any_model(tmp_path, name):
         ("patch: 0", "patch"),
         ("base: nothing", "base must be"),
         ("format: 2", "newer mmagent"),
+        ("question: '{% for i in images %}{{ i.pixel }}{% endfor %}'", "pixel"),
         ("system: '{% if %}'", "system"),
         ("question: '{{ nothing }}'", "nothing"),
         ("system: '{{ tools.__class__.__mro__ }}'", "unsafe"),

@@ -1,5 +1,6 @@
 """HTTP to the endpoint: chunks out, and failures sorted by what to do about them."""
 
+import json
 import os
 import queue
 import threading
@@ -16,6 +17,7 @@ from mmagent.stop import POLL_SECONDS, Stop
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300
+DONE = {"done": True}
 
 _FAULTS: Mapping[int, ServiceFault] = {401: "bad_key", 403: "bad_key", 408: "timeout", 429: "throttled"}
 
@@ -28,10 +30,6 @@ class EndpointError(ServiceError):
     @property
     def transient(self) -> bool:
         return self.fault in ("throttled", "timeout", "outage")
-
-
-class ServerCrash(EndpointError):
-    """The server took the request and then raised, so the request itself may be the cause."""
 
 
 class Client:
@@ -85,7 +83,7 @@ class Client:
         abandoned: threading.Event,
     ) -> None:
         try:
-            # Plain dicts, since servers add fields and the typed models cost more than a small request.
+            # Raw events, since servers add fields, and the typed stream hides whether it ended or broke.
             with (
                 self._sorted_failures(),
                 self._openai.post(
@@ -96,14 +94,11 @@ class Client:
                     stream_cls=openai.Stream[object],
                 ) as stream,
             ):
-                ignored_stream = "json" in stream.response.headers.get("content-type", "")
-                if ignored_stream:
-                    stream.response.read()
-                for chunk in [stream.response.json()] if ignored_stream else stream:
+                for chunk in _events(stream.response):
                     if abandoned.is_set():
                         break
                     if isinstance(chunk, dict):
-                        arrivals.put(chunk)
+                        arrivals.put(self._from_event(chunk["error"]) if chunk.get("error") else chunk)
             arrivals.put(None)
         except Exception as error:
             arrivals.put(error)
@@ -121,28 +116,47 @@ class Client:
             raise EndpointError(
                 f"no connection to {self.address} ({cause}). Is the server running?"
             ) from None
-        except openai.APIError as error:
-            raise ServerCrash(f"{self.address} failed while answering: {error.message:.300}") from None
         except ValueError:
             raise EndpointError(f"{self.address} sent something that is not JSON") from None
 
     def _from_status(self, error: openai.APIStatusError) -> EndpointError:
-        status, body = error.status_code, error.body
-        detail = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
+        wait = 0.0
+        with suppress(ValueError):
+            wait = float(error.response.headers.get("retry-after", 0))
+        return self._failure(error.status_code, error.body, wait)
+
+    def _from_event(self, error: object) -> EndpointError:
+        """An error inside a stream that began with 200."""
+        code = error.get("code") if isinstance(error, dict) else None
+        return self._failure(code if isinstance(code, int) else 500, error)
+
+    def _failure(self, status: int, body: object, wait: float = 0.0) -> EndpointError:
+        fields = body if isinstance(body, dict) else {}
         fault = _FAULTS.get(status, "outage" if status >= 500 else "rejected")
-        if error.code == "insufficient_quota":
+        if fields.get("code") == "insufficient_quota":
             fault = "bad_key"
         advice = ""
         if fault == "bad_key":
             advice = " Check MMAGENT_API_KEY or OPENAI_API_KEY."
         elif status == 404:
             advice = " Check --model, and that --base-url ends in /v1."
-        wait = 0.0
-        with suppress(ValueError):
-            wait = float(error.response.headers.get("retry-after", 0))
-        words = " ".join(redact(str(detail)).split())[:400].rstrip(".")
-        kind = ServerCrash if status == 500 else EndpointError
-        return kind(f"{self.address} answered {status}: {words}.{advice}", fault, wait)
+        detail = redact(str(fields.get("message") or fields.get("detail") or body))
+        words = " ".join(detail.split())[:400].rstrip(".")
+        return EndpointError(f"{self.address} answered {status}: {words}.{advice}", fault, wait)
+
+
+def _events(response: httpx2.Response) -> Iterator[object]:
+    """The chunks of a reply, then `DONE` if the server says that it is whole."""
+    if "json" in response.headers.get("content-type", ""):  # it ignored `stream`
+        yield from (json.loads(response.read()), DONE)
+        return
+    rest = b""
+    # Split as bytes: to a text splitter, U+2028 inside a JSON string is a line break too.
+    for received in response.iter_bytes():
+        *lines, rest = (rest + received).split(b"\n")
+        for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+            if data:
+                yield DONE if data == b"[DONE]" else json.loads(data)
 
 
 def _public_address(base_url: str) -> str:

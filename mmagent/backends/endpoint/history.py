@@ -23,14 +23,16 @@ class _Image:
 class History:
     def __init__(self) -> None:
         self._messages: list[tuple[str, list[str | _Image]]] = []
-        self.images: list[_Image] = []
+
+    @property
+    def images(self) -> list[_Image]:
+        return [part for _, parts in self._messages for part in parts if isinstance(part, _Image)]
 
     def add(self, message: Message) -> None:
         parts = [
             _encode(part, message.from_user) if isinstance(part, View) else defuse(part, CONTROL_TOKENS)
             for part in message.parts
         ]
-        self.images += [part for part in parts if isinstance(part, _Image)]
         # A turn that never came leaves two user messages in a row, which many templates refuse.
         if self._messages and self._messages[-1][0] == message.role:
             self._messages[-1][1].extend(["\n\n", *parts])
@@ -39,6 +41,10 @@ class History:
 
     def add_reply(self, text: str) -> None:
         self._messages.append(("assistant", [defuse(text, CONTROL_TOKENS) or "(nothing)"]))
+
+    def drop_unanswered(self) -> None:
+        if self._messages[-1][0] == "user":
+            self._messages.pop()
 
     def to_json(self, max_images: int | None) -> list[dict[str, Any]]:
         kept = self._within(max_images)

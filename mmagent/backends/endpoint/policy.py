@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from mmagent.backends.endpoint.client import Client, EndpointError, ServerCrash
+from mmagent.backends.endpoint.client import Client, EndpointError
 from mmagent.backends.endpoint.history import History
 from mmagent.backends.endpoint.quirks import Quirks
 from mmagent.backends.endpoint.turn import StreamedTurn
 from mmagent.errors import InputError
-from mmagent.policy import Message, Reply, Sampling
+from mmagent.policy import ContextFullError, Message, Reply, Sampling
 from mmagent.stop import Stop
 
 log = logging.getLogger(__name__)
@@ -67,8 +67,21 @@ class _Conversation:
         self._history.add(message)
 
     def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
+        try:
+            reply = yield from self._persist(sampling, stop)
+        except ContextFullError:
+            self._history.drop_unanswered()
+            raise
+        self._history.add_reply(reply.text)
+        counted, self._images_counted = self._images_counted, len(self._history.images)
+        return replace(reply, images_encoded=self._images_counted - counted)
+
+    def close(self) -> None:
+        self._history = History()
+
+    def _persist(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
         known = quirks = self._policy.quirks
-        waits, crashes = iter(BACK_OFF_SECONDS), 0
+        waits = iter(BACK_OFF_SECONDS)
         while True:
             parameters = quirks.parameters(sampling)
             try:
@@ -77,12 +90,8 @@ class _Conversation:
             except EndpointError as error:
                 images = len(self._history.images)
                 sent = images if quirks.max_images is None else min(images, quirks.max_images)
-                crashes += isinstance(error, ServerCrash)
                 if adapted := quirks.after(error, parameters, sent):
                     quirks = adapted
-                elif crashes > 1 and "stop" in parameters:
-                    # `transformers serve` raises on it for vision models, with no word of the cause.
-                    quirks = quirks.without("stop")
                 elif error.transient and (wait := next(waits, None)):
                     wait = min(
                         max(wait * random.uniform(0.75, 1.25), error.retry_after), LONGEST_WAIT_SECONDS
@@ -94,12 +103,7 @@ class _Conversation:
         # Only a request that passed proves that the refusal was read rightly.
         if quirks != known:
             self._policy.learn(quirks.lasting())
-        self._history.add_reply(reply.text)
-        counted, self._images_counted = self._images_counted, len(self._history.images)
-        return replace(reply, images_encoded=self._images_counted - counted)
-
-    def close(self) -> None:
-        self._history = History()
+        return reply
 
     def _request(
         self, parameters: Mapping[str, Any], max_images: int | None, sampling: Sampling, stop: Stop

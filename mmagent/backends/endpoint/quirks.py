@@ -10,9 +10,10 @@ from mmagent.policy import ContextFullError, Sampling
 
 IMAGE_FLAG = """Raise the server's limit (vLLM: --limit-mm-per-prompt '{"image": 32}')."""
 
-_OPTIONAL = ("stream_options", "stop", "temperature", "top_p", "seed")
+_OPTIONAL = ("stream_options", "temperature", "top_p", "seed")
 _CONTEXT = re.compile(
-    r"context[ _](?:length|size|window)|maximum model length|prompt is too long", re.IGNORECASE
+    r"context[ _](?:length|size|window)|maximum model length|prompt is too long|maximum allowed length",
+    re.IGNORECASE,
 )
 _IMAGE_LIMIT = re.compile(
     r"(?:at most|up to|more than|maximum(?: of)?|limit of|only) (\d{1,4}) image"
@@ -29,12 +30,12 @@ class Quirks:
     max_images: int | None = None
 
     def parameters(self, sampling: Sampling) -> dict[str, Any]:
+        """No stop strings: a server would also cut at a mention of one, in a thought or an answer."""
         wanted = {
             self.length_field: sampling.max_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p if sampling.top_p < 1 else None,
             "seed": sampling.seed,
-            "stop": list(sampling.stop_strings) or None,
             "stream_options": {"include_usage": True},
         }
         return {
@@ -52,14 +53,14 @@ class Quirks:
             # vLLM counts the whole allowance against the context; without one it takes what is left.
             if self.length_field not in sent:
                 raise ContextFullError(message)
-            return self.without(self.length_field)
+            return self._without(self.length_field)
         if "max_completion_tokens" in message and "max_tokens" in sent:
             return replace(self, length_field="max_completion_tokens")
-        named = _first_named(message, [name for name in _OPTIONAL if name in sent])
-        return self.without(named) if named else None
+        named = _first_named(message, [name for name in (*_OPTIONAL, self.length_field) if name in sent])
+        return self._without(named) if named else None
 
     def lasting(self) -> "Quirks":
-        """A full context says nothing about the next request."""
+        """An allowance that was too large says nothing about the next request."""
         return replace(self, refused=self.refused - {self.length_field})
 
     def describe(self) -> str:
@@ -69,9 +70,9 @@ class Quirks:
             notes.append(IMAGE_FLAG)
         return " ".join(notes)
 
-    def without(self, name: str) -> "Quirks":
+    def _without(self, name: str) -> "Quirks":
         return replace(self, refused=self.refused | {name})
 
 
 def _first_named(message: str, names: Sequence[str]) -> str | None:
-    return next((name for name in names if re.search(rf"\b{name}(?:\b|_seq)", message, re.IGNORECASE)), None)
+    return next((name for name in names if re.search(rf"\b{name}\b", message, re.IGNORECASE)), None)

@@ -5,13 +5,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mmagent.backends.endpoint.client import EndpointError, ServerCrash
+from mmagent.backends.endpoint.client import DONE, EndpointError
+from mmagent.errors import redact
 from mmagent.policy import Reply, Sampling
 from mmagent.protocol.inert import defuse
+from mmagent.protocol.parser import CALL_CLOSINGS
 
 # No token is this long on average, so a reply past it comes from a server that ignores the limit.
 _CHARS_PER_TOKEN_AT_MOST = 64
-_NEXT_TURN = re.compile("<(?:tool_response|think|answer)>")
+_ANYTHING_BUT_A_CALL = re.compile(r"\s*(?!<code>|<tool_call>)\S.{16}", re.DOTALL)
 _THOUGHT_END = re.compile("</think>")
 
 
@@ -22,8 +24,10 @@ class StreamedTurn:
         self._sampling = sampling
         self._pieces: list[str] = []
         self._length = 0
+        self._end: int | None = None
         self._thinking = False
         self._calls: dict[object, dict[str, str]] = {}
+        self._call_ids: dict[object, object] = {}
         self._finish: str | None = None
         self._usage: Mapping[str, Any] = {}
 
@@ -33,19 +37,19 @@ class StreamedTurn:
 
     @property
     def overran(self) -> bool:
-        """With no stop string, the model has gone past its action and is imagining the result."""
-        if not self._pieces or ">" not in self._pieces[-1]:
+        """The model has gone past its action, and is imagining the result."""
+        if self._end is None:
             return False
-        text = "".join(self._pieces)
-        end = self._sampling.turn_end(text)
-        return end is not None and _NEXT_TURN.search(text, end) is not None
+        return _ANYTHING_BUT_A_CALL.match("".join(self._pieces), self._end) is not None
 
     def read(self, chunk: Mapping[str, Any]) -> str:
         """Take in one chunk, and return its new text."""
         try:
             return self._read(chunk)
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise EndpointError(f"the endpoint's reply is not a chat completion: {chunk!s:.200}") from None
+            raise EndpointError(
+                f"the endpoint's reply is not a chat completion: {redact(str(chunk)):.200}"
+            ) from None
 
     def reply(self) -> Reply:
         text = self._text()
@@ -58,15 +62,15 @@ class StreamedTurn:
         if end is not None and text[end:].strip():
             text = text[:end]  # it went on to imagine the result, which must not enter the history
         elif end is None and not truncated:
-            restored = (text + stop for stop in self._sampling.stop_strings)
+            restored = (text + tag for tag in CALL_CLOSINGS)  # a server's own stop strings may strip one
             text = next((whole for whole in restored if self._sampling.turn_end(whole) == len(whole)), text)
         # Without a usage report, a chunk is usually one token and a token about four characters.
         generated = self._usage.get("completion_tokens") or max(len(self._pieces), len(text) // 4, 1)
         return Reply(text, truncated, generated, self._usage.get("prompt_tokens", 0))
 
     def _read(self, chunk: Mapping[str, Any]) -> str:
-        if chunk.get("error"):
-            raise ServerCrash(f"the endpoint failed while answering: {chunk['error']!s:.300}")
+        if chunk is DONE:
+            self._finish = self._finish or "stop"
         if usage := chunk.get("usage"):
             self._usage = {name: int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens")}
         if not chunk.get("choices"):
@@ -85,12 +89,19 @@ class StreamedTurn:
         if new:
             self._pieces.append(new)
         self._length += len(new)
+        if ">" in new:
+            self._end = self._certain_end("".join(self._pieces))
         return new
 
+    def _certain_end(self, text: str) -> int | None:
+        """Opening prose may be a thought that the server's template began, and its actions only drafts."""
+        return self._sampling.turn_end(text) if "</think" in text or text.lstrip().startswith("<") else None
+
     def _read_call(self, call: Mapping[str, Any], position: int) -> None:
-        known = self._calls.setdefault(
-            call.get("index", call.get("id", position)), {"name": "", "arguments": ""}
-        )
+        # Only a call's first chunk has its id, and Ollama gives every call the index 0.
+        index = call.get("index", position)
+        self._call_ids[index] = call.get("id") or self._call_ids.get(index)
+        known = self._calls.setdefault((index, self._call_ids[index]), {"name": "", "arguments": ""})
         function = call.get("function") or {}
         arguments = function.get("arguments") or ""
         known["name"] = function.get("name") or known["name"]

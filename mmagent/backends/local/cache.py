@@ -31,10 +31,7 @@ class BatchCache(Cache):
 
     def join(self, cache: Cache, length: int) -> None:
         if not self.lengths:
-            self.layers = [
-                _AttentionRows() if isinstance(layer, DynamicLayer) else _RecurrentRows()
-                for layer in cache.layers
-            ]
+            self.layers = [_rows_for(layer)() for layer in cache.layers]
         for shared, own in zip(self._rows(), cache.layers, strict=True):
             shared.join(len(self.lengths), own)
         self.lengths.append(length)
@@ -71,9 +68,6 @@ class _AttentionRows(DynamicLayer):
     keys: torch.Tensor
     values: torch.Tensor
     step: tuple[torch.Tensor, torch.Tensor, int]
-
-    def __init__(self) -> None:
-        super().__init__()
 
     def join(self, row: int, own: Any) -> None:
         length = own.keys.shape[2]
@@ -128,6 +122,10 @@ class _RecurrentRows(LinearAttentionLayer):
             states[0][row] = states[0][last]
             states[0] = states[0][:last]
         return own
+
+
+def _rows_for(layer: object) -> Any:
+    return _AttentionRows if isinstance(layer, DynamicLayer) else _RecurrentRows
 
 
 def _states(layer: Any) -> tuple[dict[int, torch.Tensor], dict[int, torch.Tensor]]:

@@ -1,6 +1,7 @@
 """Find a model and its adapter, check them, and load them."""
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -38,8 +39,8 @@ class Checkpoint:
 
     @property
     def description(self) -> str:
-        # The architecture outranks a folder's name, but only the name tells DeepEyes from Qwen2.5-VL.
-        return f"{self.config.model_type} {self.name if 'deepeyes' in self.name.lower() else ''}"
+        """The architecture, and those words of the name that tell its variants apart."""
+        return " ".join([self.config.model_type, *re.findall("deepeyes.?v2|thinking", self.name.lower())])
 
     @property
     def saved_profile(self) -> str | None:
@@ -67,9 +68,6 @@ class Checkpoint:
         with _explained(f"--adapter {self.adapter}"):
             tuned = PeftModel.from_pretrained(model, self.adapter)
         return tuned.merge_and_unload() if merge else tuned.get_base_model()
-
-    def _fingerprint(self) -> dict[str, Any]:
-        return self.fingerprint
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:

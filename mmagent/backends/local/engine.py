@@ -1,6 +1,5 @@
 """Continuous batching: one thread owns the model, and turns join and leave its batch at any step."""
 
-import atexit
 import logging
 import math
 import queue
@@ -62,10 +61,9 @@ class Engine:
         self._decoding: dict[Row, Turn] = {}
         self._wake = threading.Condition()
         self._closed = False
+        self._capacity = MAX_BATCH
         self._thread = threading.Thread(target=self._run, name="mmagent-engine", daemon=True)
         self._thread.start()
-        # A daemon thread that is inside torch when Python exits aborts the process.
-        atexit.register(self.close)
 
     def submit(self, turn: Turn) -> None:
         with self._wake:
@@ -78,23 +76,24 @@ class Engine:
         with self._wake:
             self._closed = True
             self._wake.notify()
-        self._thread.join()
-        atexit.unregister(self.close)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
 
     @torch.inference_mode()
     def _run(self) -> None:
         while True:
             with self._wake:
+                if not (self._waiting or self._decoding):
+                    self._capacity = MAX_BATCH
                 self._wake.wait_for(lambda: self._waiting or self._decoding or self._closed)
                 if self._closed:
                     break
                 newcomer = self._next_waiting()
             try:
                 self._advance(newcomer)
-            except Exception as error:  # above all, running out of memory
+            except Exception as error:
                 log.debug("A forward pass failed", exc_info=True)
-                cause = " ".join(str(error).split())
-                self._fail(newcomer, ServiceError(f"the model failed: {type(error).__name__}: {cause:.300}"))
+                self._recover(newcomer, error)
         for turn in (*self._waiting, *self._decoding.values()):
             turn.finish(ServiceError("the model has been closed"))
 
@@ -102,7 +101,7 @@ class Engine:
         for turn in [turn for turn in self._waiting if turn.cancelled]:
             self._waiting.remove(turn)
             turn.finish()
-        return self._waiting.popleft() if self._waiting and len(self._decoding) < MAX_BATCH else None
+        return self._waiting.popleft() if self._waiting and len(self._decoding) < self._capacity else None
 
     def _advance(self, newcomer: Turn | None) -> None:
         """Newcomers go first, since a fuller batch makes every later step cheaper for each row."""
@@ -111,7 +110,7 @@ class Engine:
         if newcomer:
             encodings = self._decoder.features.encodings
             logits = self._decoder.prefill(newcomer.row)
-            newcomer.images_encoded = self._decoder.features.encodings - encodings
+            newcomer.images_encoded += self._decoder.features.encodings - encodings
             self._decoding[newcomer.row] = newcomer
             self._decoder.join(newcomer.row)
             self._choose([newcomer], logits)
@@ -146,13 +145,21 @@ class Engine:
         del self._decoding[turn.row]
         turn.finish(error)
 
-    def _fail(self, newcomer: Turn | None, error: ServiceError) -> None:
-        """A prompt too large to prefill fails alone; any other failure may have damaged the batch."""
+    def _recover(self, newcomer: Turn | None, error: Exception) -> None:
+        """Turns that merely ran out of memory together go again in a smaller batch, from their traces."""
+        in_company = len({*self._decoding.values(), newcomer} - {None}) > 1
         if newcomer and newcomer.row not in self._decoding and not newcomer.done.is_set():
-            failed = [newcomer]
+            affected, capacity = [newcomer], len(self._decoding)
         else:
             self._decoder.abandon_batch()
-            failed, self._decoding = list(self._decoding.values()), {}
-        for turn in failed:
+            affected, capacity, self._decoding = list(self._decoding.values()), len(self._decoding) // 2, {}
+        for turn in affected:
             turn.row.forget()
-            turn.finish(error)
+        if isinstance(error, torch.OutOfMemoryError) and in_company:
+            with self._wake:
+                self._capacity = capacity
+                self._waiting.extendleft(affected)
+            return
+        cause = " ".join(str(error).split())
+        for turn in affected:
+            turn.finish(ServiceError(f"the model failed: {type(error).__name__}: {cause:.300}"))

@@ -2,6 +2,7 @@
 
 import copy
 import queue
+import weakref
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -32,12 +33,14 @@ class LocalPolicy:
         # The engine's thread gets a tokenizer of its own.
         tokenizer = copy.deepcopy(self.encoder.tokenizer.backend_tokenizer)
         self.engine = Engine(Decoder(model, family), tokenizer, banned.to(model.device), self.end_ids)
+        # Frees a dropped model, and runs at exit too: a thread still inside torch would abort the process.
+        self._stop_engine = weakref.finalize(self, self.engine.close)
 
     def open(self) -> "LocalConversation":
         return LocalConversation(self)
 
     def close(self) -> None:
-        self.engine.close()
+        self._stop_engine()
 
 
 class LocalConversation:
@@ -45,6 +48,7 @@ class LocalConversation:
         self._policy = policy
         self._row = Row()
         self._unread: list[Message] = []
+        self._submitted: Turn | None = None
 
     @property
     def trace(self) -> TokenTrace:
@@ -55,6 +59,8 @@ class LocalConversation:
 
     def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
         policy = self._policy
+        if self._submitted:
+            self._submitted.done.wait()
         prompt = policy.encoder.extend(self.trace, self._unread, sampling.prefill)
         start = len(self.trace.ids) + len(prompt.ids)
         if start >= policy.context_length:
@@ -75,10 +81,12 @@ class LocalConversation:
         return Reply(text, turn.truncated, turn.tokens, len(prompt.ids), turn.images_encoded)
 
     def close(self) -> None:
-        self._row.forget()
+        if self._submitted is None or self._submitted.done.is_set():
+            self._row.forget()
 
     def _stream(self, turn: Turn, stop: Stop) -> Generator[str, None, None]:
         self._policy.engine.submit(turn)
+        self._submitted = turn
         try:
             while True:
                 stop.check()
@@ -87,7 +95,7 @@ class LocalConversation:
                         break
                     yield piece
         finally:
+            # No waiting here: the garbage collector may be running this on the engine's own thread.
             turn.cancelled = True
-            turn.done.wait()
         if turn.error:
             raise turn.error

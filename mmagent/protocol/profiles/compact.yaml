@@ -14,6 +14,9 @@ question: |
   {{ image.id ~ ":" if images | length > 1 or image.id != "image_1" else "" }}{{ image.pixels -}}
   {% endfor %}
   {{ question }}
+  {% if last_turn and tools %}
+  Answer now.
+  {% endif %}
 
 observation: |
   {% if problem %}
