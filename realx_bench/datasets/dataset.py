@@ -109,13 +109,18 @@ class Dataset:
 
     def _located_rows(self) -> Iterator[tuple[str, Task | BadRow]]:
         ids = _Ids()
+        spellings: dict[str, str] = {}
         for table in self._tables:
             folder = table.parent.relative_to(self._root)
             scan = partial(scan_table, table)
             with closing(ImageFinder(table, self._root, trusted=not self._commit, rescan=scan)) as images:
                 for row in scan():
                     where = f"{folder.as_posix()}/{row.where}" if folder.name else row.where
-                    yield where, self._convert(replace(row, where=where), ids, images)
+                    item = self._convert(replace(row, where=where), ids, images)
+                    if isinstance(item, Task):  # "Birds" and "birds" are one subset
+                        tags = (spellings.setdefault(tag.casefold(), tag) for tag in item.tags)
+                        item = replace(item, tags=tuple(dict.fromkeys(tags)))
+                    yield where, item
 
     def _convert(self, row: Row | BrokenRow, ids: "_Ids", images: ImageFinder) -> Task | BadRow:
         task_id, fault = ids.assign(row.values, row.where)

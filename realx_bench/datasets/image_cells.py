@@ -9,7 +9,7 @@ import tempfile
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.parse import unquote, urlsplit
@@ -44,10 +44,13 @@ COLUMNS = (
 """The first of these that a row fills holds its images."""
 
 _NUMBERED_COLUMN = re.compile(r"(?:image|img)_?(\d{1,3})(?:_path|_file_name)?")
-_VAGUE_COLUMNS = ("file", "path", "file_path", "filepath", "url", "screenshot", "figure")
+_VAGUE_COLUMN = re.compile(
+    r"(?:(?:image|img|photo|photograph|picture|pic|screenshot|figure|file|path|name|url|link|input)s?_?){1,4}"
+)
 _NO_IMAGE = frozenset(["", "-", "na", "n/a", "nan", "none", "null"])
 _LONGEST_REFERENCE = 64
 _LONGEST_PATH = 4096
+_MOST_SUBFOLDERS = 100
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
 
 
@@ -89,7 +92,7 @@ class ImageFinder:
         if len(text) <= _LONGEST_PATH:
             if text.lower() in _NO_IMAGE:
                 return []
-            if path := self._locate(text):
+            if path := self._locate(text) or self._in_subfolder(text):
                 return [path]
             names = [name for part in re.split(r"[;|,\n]", text) if (name := part.strip())]
             if len(names) > 1 and all(map(_is_image_name, names)):
@@ -116,6 +119,23 @@ class ImageFinder:
                     if (found := respell(path)).is_file():
                         return found
         return None
+
+    def _in_subfolder(self, name: str) -> Path | None:
+        """People often give a bare file name, and keep the pictures in a folder beside the table."""
+        if not _is_image_name(name) or re.search(r"[/\\]", name):
+            return None
+        found = [path for folder in self._subfolders if (path := self._locate(f"./{folder}/{name}"))]
+        if len(found) > 1:
+            both = " and ".join(quoted(path.parent.name) for path in found[:2])
+            raise InputError(f"the image {quoted(name)} is in both {both}; put its folder before the name")
+        return found[0] if found else None
+
+    @cached_property
+    def _subfolders(self) -> list[str]:
+        with suppress(OSError), os.scandir(self._folders[0]) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_dir() and entry.name[0] != ".")
+            return names if len(names) <= _MOST_SUBFOLDERS else []
+        return []
 
     def _as_on_disk(self, path: Path) -> Path:
         """Windows and macOS ignore case, and macOS stores an accent apart from its letter."""
@@ -198,7 +218,7 @@ def _image_cells(row: Row) -> list[object]:
     # With no image column the questions would be asked blind, so make sure that none was meant.
     for name, cell in values.items():
         if name not in ("question", "answer", "id") and any(map(_looks_like_image, as_list(cell))):
-            if name in _VAGUE_COLUMNS:
+            if _VAGUE_COLUMN.fullmatch(name):
                 return [cell]
             raise InputError(f'column {quoted(name)} seems to hold images; if so, name it "image"')
     return []

@@ -188,3 +188,21 @@ def test_rl_rows_give_the_bare_question_and_keep_repeated_indexes_apart(tmp_path
     assert (first.id, first.question, first.answers) == ("fvqa_train_67", "Who is it?", ("Ada", "Lovelace"))
     assert (first.tags, colours(first)) == (("data_source:search",), [RED])
     assert (second.id, second.question) == ("fvqa_train_67#2", "Who is it? Think first.")
+
+
+@pytest.mark.parametrize("column", ["Photo file", "Picture name", "Screenshots", "photo_path"])
+def test_pictures_in_a_folder_beside_the_table_are_found_by_name(tmp_path, task_of, column):
+    for folder in ("My Photos", "notes"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "My Photos/IMG_1.PNG").write_bytes(png(RED))
+    cells = {"question": "What?", "answer": "a", column: "img_1.png"}
+    assert task_of(cells).images == (tmp_path / "My Photos/IMG_1.PNG",)
+
+    (tmp_path / "notes/IMG_1.PNG").write_bytes(png(BLUE))
+    with pytest.raises(InputError, match="in both 'My Photos' and 'notes'"):
+        task_of(cells)
+
+
+def test_categories_that_differ_only_in_case_are_one_subset(tmp_path):
+    table = save_rows(tmp_path / "q.jsonl", row(category="Birds"), row(category="birds "))
+    assert [task.tags for task in open_dataset(table)] == [("category:Birds",)] * 2
