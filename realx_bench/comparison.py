@@ -66,6 +66,8 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
     sides = [side for run in runs for side in _sides(run)]
     if len(sides) < 2:
         raise InputError("give at least two runs, or one made with --baseline")
+    if len(runs) == 1:  # the gain from tools, with the sign that `eval` gives it
+        sides.reverse()
     data = runs[0].manifest.data
     for run in runs:
         if (other := run.manifest.data).identity != data.identity:

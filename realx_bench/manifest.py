@@ -47,6 +47,8 @@ class Manifest:
 
     # The extent of the run, which may change from one command to the next.
     items: int
+    limited: bool = False
+    """The data has more items than these."""
     samples: int = 1
     baseline: Mapping[str, Any] | None = None
     """The harness of the paired attempts with no tools."""

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from mmagent.files import write_json
+from mmagent.files import replacing, write_json
 from mmagent.realx_bench.records import Record
 from mmagent.realx_bench.report.page import render_report
 from mmagent.realx_bench.run import REPORT, RESULTS, SUMMARY, Run
@@ -67,10 +67,8 @@ def _attempt(record: Record) -> dict[str, Any]:
 
 def _write_pieces(path: Path, pieces: Iterable[str]) -> None:
     """Atomically, without holding the whole file in memory."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            file.writelines(pieces)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        file.writelines(pieces)

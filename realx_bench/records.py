@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
+from mmagent.scoring.ruling import UNDECIDED
 from mmagent.types import StopReason, Usage
 
 Failure = Literal["data", "model", "down", "tool", "crash"]
@@ -68,6 +69,11 @@ class Record:
     @property
     def outcome(self) -> Literal["correct", "wrong", "error"]:
         return "error" if self.error else "correct" if self.correct else "wrong"
+
+    @property
+    def undecided(self) -> bool:
+        """It counts as wrong only because no rule matched it and there was no judge to ask."""
+        return self.outcome == "wrong" and self.explanation == UNDECIDED.reason
 
     @property
     def slot(self) -> Slot:

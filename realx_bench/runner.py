@@ -73,8 +73,9 @@ def evaluate(
             return None
         folders.check_usable(folder)
         items = _check_data(dataset, limit, allow_bad_rows, progress, stop)
+        limited = items == limit and any(islice(dataset.rows(), items, items + 1))
         with ready() as own, _disk_watched(folder), folders.hold(folder) as journal:
-            manifest = _describe(own, dataset, scorer, items, samples, baseline)
+            manifest = replace(_describe(own, dataset, scorer, items, samples, baseline), limited=limited)
             folders.admit(folder, journal, manifest)
             worker = Worker(own, scorer, manifest, folder, concurrency or default_concurrency(own))
             return _lead(

@@ -58,6 +58,8 @@ class Summary:
     attempts: int
     any_correct: float
     """The share of items with at least one right sample."""
+    undecided: int
+    """Attempts that count as wrong, but that a judge might accept."""
     error_kinds: Mapping[ErrorKind, int]
     without_errors: Estimate | None
     baseline: Baseline | None
@@ -90,10 +92,11 @@ def summarize(run: Run) -> Summary:
     errors: Counter[ErrorKind] = Counter()
     stops: Counter[str] = Counter()
     usage: Counter[str] = Counter()
-    attempts = with_tools = 0
+    attempts = with_tools = undecided = 0
     for record in (record for record in run if not record.baseline):
         attempts += 1
         with_tools += bool(record.calls)
+        undecided += record.undecided
         errors.update([record.error] if record.error else [])
         stops.update([record.stop_reason] if record.stop_reason else [])
         usage.update(vars(record.usage), turns=record.turns)
@@ -112,6 +115,7 @@ def summarize(run: Run) -> Summary:
         samples=manifest.samples,
         attempts=attempts,
         any_correct=sum(item.correct > 0 for item in main.values()) / len(main),
+        undecided=undecided,
         error_kinds=dict(errors.most_common()),
         without_errors=estimate(sound) if sound else None,
         baseline=Baseline(estimate(bare), _subsets(bare), gap(main, bare)) if bare else None,
@@ -138,6 +142,8 @@ def _subsets(arm: Arm) -> dict[str, Estimate]:
 def _notes(summary: Summary, manifest: Manifest) -> Iterator[str]:
     if not summary.complete:
         yield f"Unfinished: the run is of {manifest.items:,} items. The same command resumes it."
+    if manifest.limited:
+        yield f"Only the first {manifest.items:,} items were run (--limit). They may not be a fair sample."
     if summary.data.kind == "practice":
         yield "This is the synthetic practice set. Its scores say nothing about any published benchmark."
     if summary.model["backend"] == "scripted":
@@ -148,6 +154,14 @@ def _notes(summary: Summary, manifest: Manifest) -> Iterator[str]:
         yield f"{lacking}: some of these items need search, and were run without it."
     elif needs_search and "image_search" not in summary.tools:
         yield "No image search: some of these items may need it, and were run with text search only."
+    if summary.undecided:
+        yield (
+            f"{summary.undecided:,} of {summary.attempts:,} answers matched no rule, and count as wrong. "
+            "Some may be right in other words: --rejudge with --judge-model has a judge decide."
+        )
+    is_uncounted = summary.usage["generated_tokens"] and not summary.usage["prompt_tokens"]
+    if is_uncounted and summary.model["backend"] == "endpoint":
+        yield "The endpoint reported no token counts: those written are estimates, and those read unknown."
     if summary.errors:
         yield (
             f"{summary.errors:,} of {summary.attempts:,} attempts had an error. They stay in the accuracy, "

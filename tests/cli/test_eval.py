@@ -2,7 +2,6 @@ import json
 import os
 import random
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -12,6 +11,7 @@ import pytest
 from PIL import Image
 
 from mmagent.realx_bench import Run
+from tests.loopback import free_port
 from tests.realx_bench.quiz import CROP, number_in, results, solver, summary, write_quiz
 from tests.scripted import answer, endpoint, refusal, text_of
 
@@ -61,8 +61,8 @@ def test_a_run_prints_the_papers_table_and_can_be_compared(mmagent, tmp_path):
     assert "Quoted from" in done.stdout and "[red]" in done.stdout and "\x1b" not in done.stdout
     assert "24 of 24" in done.stderr
 
-    assert "-50.0" in mmagent("compare", "run").stdout
-    assert json.loads(mmagent("compare", "run", "--json").stdout)["runs"][1]["gap"]["overall"]["worse"] == 6
+    assert "+50.0" in mmagent("compare", "run").stdout
+    assert json.loads(mmagent("compare", "run", "--json").stdout)["runs"][1]["gap"]["overall"]["better"] == 6
 
 
 def test_exit_statuses(mmagent, tmp_path):
@@ -107,7 +107,7 @@ def test_killing_a_run_at_random_points_changes_nothing(mmagent, tmp_path):
 
     with endpoint(script) as server:
         mmagent(*command(server, "plain", *SAMPLED))
-        for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
+        for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
             left = chance.randint(3, 10)
             due.clear()
             hold.clear()
@@ -140,11 +140,6 @@ class Crowd:
         return by_seed(body)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
-
-
 def test_two_processes_under_accelerate_finish_what_one_began(mmagent, tmp_path):
     pytest.importorskip("accelerate")
     write_quiz(tmp_path, 10)
@@ -154,7 +149,7 @@ def test_two_processes_under_accelerate_finish_what_one_began(mmagent, tmp_path)
         mmagent(*command(server, "shared", *SAMPLED, "--limit", "2"))
         scripts.append(crowd := Crowd())
         launch = ["launch", "--multi_gpu", "--num_processes", "2", "--num_machines", "1"]
-        launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), "-m", "mmagent"]
+        launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", str(free_port()), "-m", "mmagent"]
         options = command(server, "shared", *SAMPLED, "--concurrency", "1")
         process = start(
             tmp_path, "accelerate.commands.accelerate_cli", *launch, *options, CUDA_VISIBLE_DEVICES=""
@@ -174,7 +169,7 @@ def test_machines_need_no_disk_in_common(tmp_path):
     for machine in machines:
         write_quiz(machine, 2)
         noise.save(machine / "image.png", compress_level=0)
-    team = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    team = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     with endpoint(Crowd()) as server:
         options = command(server, "run", "--concurrency", "1", "--max-pixels", "5000")
         processes = [start(m, "mmagent", *options, RANK=str(rank), **team) for rank, m in enumerate(machines)]

@@ -61,3 +61,8 @@ def test_what_cannot_be_compared_is_refused(run, tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             compare(*folders)
+
+
+def test_a_run_alone_is_measured_from_its_baseline(run):
+    bare, with_tools = compare(run("small", baseline=True)).runs
+    assert bare.name.endswith("(no tools)") and with_tools.gap.overall.difference == pytest.approx(0.2)

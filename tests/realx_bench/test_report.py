@@ -54,7 +54,9 @@ def show(browser):
 
 
 def listed(page):
-    return [facts.split(" · ")[0] for facts in page.locator(".facts").all_text_contents()]
+    return [
+        facts.split(" · ")[0].removeprefix("item ") for facts in page.locator(".facts").all_text_contents()
+    ]
 
 
 def test_filters_narrow_the_list(show, report):

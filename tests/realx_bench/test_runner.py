@@ -357,3 +357,17 @@ def test_rotations_of_one_question_count_as_one_in_the_interval(tmp_path, out):
     evaluate(agent_of(lambda messages: answer("AAAB"[number_in(messages)])), quiz(tmp_path, 16, rows), out)
     assert summary(out)["interval"] == pytest.approx([0.3006, 0.9544], abs=1e-4)
     assert not any(name.startswith("group:") for name in summary(out)["subsets"])
+
+
+@pytest.mark.parametrize(("limit", "noted"), [(3, True), (4, False), (5, False), (None, False)])
+def test_a_run_on_part_of_the_data_says_so(tmp_path, limit, noted):
+    evaluate(agent_of(solver()), quiz(tmp_path, 4), tmp_path / "run", limit=limit)
+    assert any("Only the first 3" in note for note in summary(tmp_path / "run")["notes"]) == noted
+
+
+def test_answers_that_only_a_judge_could_accept_are_counted(tmp_path):
+    answers = ["0", "3", "a few"]
+    agent = agent_of(lambda messages: answer(answers[number_in(messages)]))
+    evaluate(agent, quiz(tmp_path, 3), tmp_path / "run")
+    found = summary(tmp_path / "run")
+    assert found["undecided"] == 1 and any("1 of 3 answers matched no rule" in n for n in found["notes"])
