@@ -18,7 +18,7 @@ import numpy as np
 from mmagent.errors import InputError, UnavailableError
 from mmagent.images import load_image
 from mmagent.tools.index import embedding, sources, store, text
-from mmagent.tools.index.captions import Caption, Captions, is_captions_file
+from mmagent.tools.index.captions import Caption, Captions, is_captions_file, is_table
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +85,8 @@ def build_index(
         before = {row["name"]: _Row(*row) for row in listed}
         rows = [_row(database, name, keys[name], described.by_name[name]) for name in sorted(keys)]
         _publish(database, out, rows, unembedded, progress)
+    if any(row.caption for row in before.values()) and not any(row.caption for row in rows):
+        logger.warning("The index had captions, and now has none. Pass --captions at every build.")
 
     return BuildReport(
         added=tuple(row.name for row in rows if row.name not in before),
@@ -109,6 +111,9 @@ def _read_captions(
     found = {name: files.pop(name) for name, path in list(files.items()) if is_captions_file(path)}
     if given and given.resolve().is_relative_to(folder.resolve()):
         files.pop(given.resolve().relative_to(folder.resolve()).as_posix(), None)
+    for name in [name for name, path in files.items() if is_table(path)]:
+        del files[name]
+        skipped[name] = "a table; if it holds captions, name it captions or pass it as --captions"
     captions = Captions(folder, files)
     if given:
         captions.read(given)

@@ -33,8 +33,12 @@ class Caption:
         self.lines = list(dict.fromkeys([*self.lines, *_cells(row, _TEXT)]))
 
 
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def is_captions_file(path: Path) -> bool:
-    return path.stem.lower() in ("captions", "metadata") and path.suffix.lower() in _SUFFIXES
+    return path.stem.lower() in ("captions", "metadata") and is_table(path)
 
 
 class Captions:

@@ -128,3 +128,12 @@ def test_an_unusable_captions_file_stops_the_build_before_any_work(folder, out, 
 def test_a_metadata_file_about_something_else_is_skipped(folder, out):
     write(folder, {"metadata.json": '{"version": 3}'})
     assert list(build_index(folder, out).skipped) == ["metadata.json"]
+
+
+def test_forgetting_the_captions_at_a_later_build_is_pointed_out(folder, out, caplog):
+    (folder / "tram.txt").write_text("Rails")
+    (folder / "list.csv").write_text("file,caption\ntram.txt,A night tram\n")
+    assert "list.csv" not in build_index(folder, out, folder / "list.csv").skipped
+    assert "now has none" not in caplog.text
+    assert "--captions" in build_index(folder, out).skipped["list.csv"]
+    assert "now has none" in caplog.text
