@@ -17,6 +17,7 @@ from mmagent.tables import SUFFIXES
 logger = logging.getLogger(__name__)
 
 PRACTICE_FORMAT = 1
+PRACTICE_MANIFEST = "practice.json"
 MAX_FOLDER_DEPTH = 4
 
 
@@ -91,10 +92,11 @@ def _open_hub(repo: str, split: str | None, revision: str | None) -> Dataset:
 
 def _open_local(path: Path, split: str | None) -> Dataset:
     root = path if path.is_dir() else path.parent
-    if (root / "practice.json").is_file() and (path == root or path.name == "practice.json"):
-        return _open_practice(root, split)
-    if (root / "practice.json").is_file() and path in _practice_tables(root) and split in (None, path.stem):
-        return _open_practice(root, path.stem)
+    if (root / PRACTICE_MANIFEST).is_file():
+        if path in (root, root / PRACTICE_MANIFEST):
+            return _open_practice(root, split)
+        if path in _practice_tables(root) and split in (None, path.stem):
+            return _open_practice(root, path.stem)
     if path == root:
         split, chosen = choose_tables(str(path), _files_under(path), split)
         tables = [root / table for table in chosen]
@@ -116,13 +118,17 @@ def _practice_tables(root: Path) -> list[Path]:
     return [path for name in ("test", "validation", "train") if (path := root / f"{name}.jsonl").is_file()]
 
 
-def _open_practice(root: Path, split: str | None) -> Dataset:
-    manifest = root / "practice.json"
-    version = read_config(manifest).get("format")
-    if version != PRACTICE_FORMAT:
+def read_practice_manifest(root: Path) -> dict[str, object]:
+    manifest = read_config(path := root / PRACTICE_MANIFEST)
+    if (version := manifest.get("format")) != PRACTICE_FORMAT:
         newer = isinstance(version, int) and version > PRACTICE_FORMAT
-        advice = "upgrade mmagent" if newer else "make it again with `mmagent data synth`"
-        raise InputError(f"{manifest}: has format {version!r}, and only {PRACTICE_FORMAT} is known; {advice}")
+        advice = "upgrade mmagent" if newer else "make it again in a new folder, with `mmagent data synth`"
+        raise InputError(f"{path}: has format {version!r}, and only {PRACTICE_FORMAT} is known; {advice}")
+    return manifest
+
+
+def _open_practice(root: Path, split: str | None) -> Dataset:
+    read_practice_manifest(root)
     filled = [PurePosixPath(path.name) for path in _practice_tables(root) if path.stat().st_size]
     split, chosen = choose_tables(str(root), filled, split)
     tables = [root / table for table in chosen]

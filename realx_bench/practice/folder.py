@@ -11,9 +11,9 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from mmagent.errors import InputError
-from mmagent.files import read_config, read_text, write_atomically, write_json
+from mmagent.files import read_text, write_atomically, write_json
 from mmagent.images import encode
-from mmagent.realx_bench.datasets.sources import PRACTICE_FORMAT
+from mmagent.realx_bench.datasets.sources import PRACTICE_FORMAT, PRACTICE_MANIFEST, read_practice_manifest
 from mmagent.realx_bench.practice import truth
 from mmagent.realx_bench.practice.clubs import bystanders
 from mmagent.realx_bench.practice.drawing import Scene, draw_emblem, draw_scene
@@ -23,7 +23,6 @@ from mmagent.realx_bench.practice.truth import Truth
 from mmagent.tools.index import build_index
 
 MAX_ITEMS_A_SPLIT = 30_000
-MANIFEST = "practice.json"
 
 _MAX_TEXT_BYTES = 128 << 20
 
@@ -73,9 +72,9 @@ def synthesize(
 
 def read_truth(folder: Path) -> list[Truth]:
     """The ground truth of a finished set."""
-    if not (folder / MANIFEST).is_file():
+    if not (folder / PRACTICE_MANIFEST).is_file():
         raise InputError(f"{folder}: not a practice set; make one with `mmagent data synth`")
-    manifest = _read_manifest(folder)
+    manifest = read_practice_manifest(folder)
     if not all((folder / f"{split}.jsonl").is_file() for split in SPLITS):
         raise InputError(f"{folder}: the practice set is unfinished; run `mmagent data synth` again")
     path, adapter, truths = folder / truth.FILE_NAME, TypeAdapter(Truth), []
@@ -88,14 +87,14 @@ def read_truth(folder: Path) -> list[Truth]:
             raise InputError(f"{path}, line {number}: not an item's ground truth; {advice}") from None
     found = Counter(each.id.partition("-")[0] for each in truths)
     if any(found[split] != manifest.get(split) for split in SPLITS):
-        raise InputError(f"{path}: does not hold the items that {MANIFEST} counts; {advice}")
+        raise InputError(f"{path}: does not hold the items that {PRACTICE_MANIFEST} counts; {advice}")
     return truths
 
 
 def _claim(out: Path, settings: Mapping[str, int]) -> None:
     """Take an empty folder, or one that these same settings began."""
-    if (out / MANIFEST).exists():
-        found = _read_manifest(out)
+    if (out / PRACTICE_MANIFEST).exists():
+        found = read_practice_manifest(out)
         if other := [f"--{name} {found.get(name)}" for name in settings if found.get(name) != settings[name]]:
             advice = "pass the same, or choose a new folder"
             raise InputError(f"{out}: holds a practice set made with {' '.join(other)}; {advice}")
@@ -104,18 +103,7 @@ def _claim(out: Path, settings: Mapping[str, int]) -> None:
     elif out.exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out}: not empty and not a practice set; choose a new or empty folder")
     else:
-        write_json(out / MANIFEST, {"format": PRACTICE_FORMAT, **settings})
-
-
-def _read_manifest(folder: Path) -> dict[str, object]:
-    manifest = read_config(folder / MANIFEST)
-    if (version := manifest.get("format")) != PRACTICE_FORMAT:
-        newer = isinstance(version, int) and version > PRACTICE_FORMAT
-        advice = "upgrade mmagent" if newer else "make the set again in a new folder"
-        raise InputError(
-            f"{folder / MANIFEST}: has format {version!r}, and only {PRACTICE_FORMAT} is known; {advice}"
-        )
-    return manifest
+        write_json(out / PRACTICE_MANIFEST, {"format": PRACTICE_FORMAT, **settings})
 
 
 def _refuse_changes(out: Path, texts: Mapping[str, str], pictures: Collection[str]) -> None:
