@@ -14,7 +14,8 @@ _CONFIRMATION = re.compile(
 )
 _STATEMENT = re.compile(r"\b(?:answer|option|choice)(?: is:?|:)", re.IGNORECASE)
 _CONCLUSION = re.compile(
-    r"(?:[.!\n] *|[,;] (?=so |therefore|thus|hence))(?P<last>[^.!\n,;]{0,20},?[^.!\n,;]{0,30}answer\b.*)",
+    r"(?:[.!\n] *|[,;] (?=so |therefore|thus|hence))(?P<last>[^.!\n,;]{0,20},?[^.!\n,;]{0,30}"
+    r"(?:answer|option|choice)\b.*)",
     re.IGNORECASE,
 )
 _TRAILING_LETTER = re.compile(r"(?P<text>.+) \((?:[Oo]ption )?(?P<letter>[A-Z])\)\.?")
@@ -74,7 +75,8 @@ def _split_letter(text: str, options: Mapping[str, str], question: Question) -> 
 
 def _closing_letter(text: str, options: Mapping[str, str], question: Question) -> tuple[str | None, str]:
     """As `_split_letter`, for "blue (B)", and for reasons that end in their only "the answer is B"."""
-    if (found := _TRAILING_LETTER.fullmatch(text)) and found["letter"] in options:
+    found = _TRAILING_LETTER.fullmatch(text)
+    if found and found["letter"] in options and _by_text(found["text"], options, question):
         return found["letter"], found["text"]
     if (
         len(_STATEMENT.findall(text)) == 1

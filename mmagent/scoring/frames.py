@@ -4,6 +4,7 @@ A frame has one slot. It holds only words from a closed list and words of the qu
 a second answer.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -42,6 +43,7 @@ _FRAMING = (
         "according given think believe text name sum 答 案 最 终 的 个 共"
     )
 )
+_RELATIVE_CLAUSE = re.compile(r" that (?:is|are) (?:shown|visible|written|printed|displayed)\b")
 _QUESTION_WORDS = _words("what which who whom whose where when how")
 _AUXILIARIES = _words("is are was were do does did has have can")
 _COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey")
@@ -141,7 +143,8 @@ def is_echo(frame: Tokens, allowed: Iterable[str], question: Question) -> bool:
 
 def _is_one_statement(before: Tokens, after: Tokens, question: Question) -> bool:
     words = [token.text for token in _unbroken(before + after)]
-    if sum(word in _COPULAS for word in words) > max(1, sum(word in _COPULAS for word in question.words)):
+    copulas = sum(word in _COPULAS for word in words) - len(_RELATIVE_CLAUSE.findall(" ".join(words)))
+    if copulas > max(1, sum(word in _COPULAS for word in question.words)):
         return False
     for index, token in enumerate(before):
         if (

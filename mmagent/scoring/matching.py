@@ -166,7 +166,7 @@ def _is_only_values(said: Tokens, question: Question) -> bool:
 def _gives_other_values(expected: Token, said: Tokens, question: Question) -> bool:
     stated = [token for token in _without_asides(said) if token.value]
     has_unit = isinstance(expected.value, Quantity) and expected.value.unit
-    if has_unit and len(stated) > 1 and not any(token.text in {",", *ALTERNATIVES} for token in said):
+    if has_unit and len(stated) > 1 and not any(token.text in ALTERNATIVES for token in said):
         return False  # they may be the parts of one quantity, as in 2h 28m
     if not _is_only_values(said, question):
         if any(token.text in _UNREAD_NUMBERS for token in said):

@@ -41,6 +41,7 @@ CHOICE_CASES = {
         ),
         *("red", "It is red.", "The car is red.", "The correct option is B."),
         *("red (B)", "It is not green.\n\nAnswer: B", "It looks red, so the answer is B."),
+        *("I zoomed in. The correct option is B.", "It has red paint. So the correct answer is (B)."),
         "I zoomed in. Therefore, the correct answer is **B. red**.",
     ],
     WRONG: [
@@ -71,6 +72,7 @@ CHOICE_CASES = {
         "E",
         "Plan B",
         "not red (B)",
+        "It is red, unlike option (A)",
         "I zoomed in. I doubt the answer is B.",
         "I zoomed in. The answer is B.\nOr maybe it is C.",
         "Hmm. The answer is C. The answer is B.",
