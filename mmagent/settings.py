@@ -48,7 +48,7 @@ class Settings:
     max_corrections: int = _option(BUDGETS, 3, "Malformed turns that get a correction.", 0)
 
     tools: tuple[str, ...] | None = _option(
-        TOOLS, None, f"Any of {','.join(TOOL_NAMES)}, or none. Default: all that can work."
+        TOOLS, None, f"A list with commas, of {', '.join(TOOL_NAMES)}; or none. Default: all that can work."
     )
     code_timeout: float = _option(TOOLS, 30.0, "Seconds for one block of Python.", 0.001)
     code_memory: int = _option(TOOLS, 4096, "MiB of memory for Python.", 256)

@@ -137,7 +137,7 @@ class Client:
             fault = "bad_key"
         advice = ""
         if fault == "bad_key":
-            advice = " Check MMAGENT_API_KEY or OPENAI_API_KEY."
+            advice = " Check MMAGENT_API_KEY (for a judge, MMAGENT_JUDGE_API_KEY) or OPENAI_API_KEY."
         elif status == 404:
             advice = " Check --model, and that --base-url ends in /v1."
         detail = redact(str(fields.get("message") or fields.get("detail") or body))
