@@ -1,38 +1,32 @@
 """`mmagent data`"""
 
-import hashlib
-import json
+import logging
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mmagent.cli import console
+from mmagent.cli import console, data_files
 from mmagent.cli import run_options as option
 from mmagent.cli.console import printable
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import load_expert, open_scorer
 from mmagent.cli.waiting import resumable, show_progress
-from mmagent.errors import InputError, MMAgentError, require_extra
-from mmagent.files import check_writable
+from mmagent.errors import InputError, MMAgentError
 from mmagent.settings import Settings
 
 if TYPE_CHECKING:
     from mmagent.realx_bench.datasets import Dataset
-    from mmagent.trajectory import Trajectory
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, help="Make, collect and check data.")
 
-MAX_FINDINGS_SHOWN = 10
-
-Split = Annotated[str | None, typer.Option(metavar="NAME", help="Default: train, where there are several.")]
-Source = Annotated[
-    Path,
-    typer.Argument(metavar="SOURCE", help="A run, saved trajectories, or DeepEyesV2's SFT folder or zip."),
+Split = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Default: train. No other is used unless named.")
 ]
 
 
@@ -97,6 +91,9 @@ def collect(
         return
     kept, errors = sum(1 for _ in kept_folders(run)), sum(record.error is not None for record in run)
     console.out.print(printable(f"{out}: kept {kept:,} of {len(run):,} traces of {dataset.name}."))
+    if unjudged := sum(record.undecided for record in run):
+        notice = f"{unjudged:,} answers count as wrong for want of a judge; see --judge-model."
+        console.err.print(notice, style="yellow")
     if errors:
         console.err.print(f"{errors:,} attempts had an error; --retry-failed redoes them.", style="yellow")
     if not run.complete:
@@ -156,89 +153,18 @@ def curate(
         console.out.print(f"{counts.undecided:,} undecided because of errors; --retry-failed redoes those")
 
 
-@app.command()
-def check(
-    source: Source,
-    against: Annotated[str | None, typer.Option(metavar="DATA", help="A test set to look for in it.")] = None,
-    execute: Annotated[bool, typer.Option("--execute", help="Run its Python again, and compare.")] = False,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Count lengths in this model's tokens.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
-    """Report bad rows, lengths, the tool mix and overlap with a test set. Exit 1 if anything is wrong."""
-    from mmagent.realx_bench import open_dataset
-    from mmagent.tools.builtin import make_tool
-    from mmagent.training.data import check as checking
-    from mmagent.training.data.overlap import HeldOut
-    from mmagent.training.data.sources import counted, read_demonstrations
-
-    settings = Settings.resolve(model=model)
-    length: Callable[[Trajectory], int] = checking.characters
-    if model:
-        require_extra("train", "--model", "torch", "datasets")
-        from mmagent.training.sft.examples import token_counter
-
-        length = token_counter(settings)
-    held_out = HeldOut(open_dataset(against)) if against else None
-    checker = checking.Checker(length, held_out, make_tool("python", settings) if execute else None)
-    name = hashlib.sha256(repr((source.resolve(), against, execute, model)).encode()).hexdigest()[:16]
-    with show_progress() as progress:
-        demonstrations = counted(read_demonstrations(source), "Checking", progress)
-        results = checker.check_all(demonstrations, settings.cache_folder / "checks-1" / f"{name}.jsonl")
-    report = checking.summarize(results, "tokens" if model else "characters")
-    if as_json:
-        print(json.dumps(report))
-    else:
-        _print_check(report)
-    raise typer.Exit(int(any(report[kind] for kind in checking.FINDINGS)))
-
-
-@app.command()
-def export(
-    source: Source,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets json/, images/ and dataset_info.json.")],
-    profile: Annotated[
-        str, typer.Option(metavar="NAME", help="The dialect, or a profile file.")
-    ] = "deepeyes",
-) -> None:
-    """Write demonstrations in DeepEyesV2's SFT format, for LLaMA-Factory."""
-    from mmagent.protocol.profile import load_profile
-    from mmagent.training.data import export as exporting
-    from mmagent.training.data.sources import counted, read_demonstrations
-
-    if source.resolve().is_relative_to(out.resolve()):
-        raise InputError(f"--out {out}: that would write over the source; choose another folder")
-    check_writable(out, "--out")
-    with show_progress() as progress:
-        demonstrations = counted(read_demonstrations(source), "Exporting", progress)
-        rows = exporting.export(demonstrations, out, load_profile(profile))
-    console.out.print(printable(f"{out / exporting.TABLE}: {rows:,} rows"))
+app.command()(data_files.check)
+app.command()(data_files.export)
 
 
 def _training_data(data: str, split: str | None) -> "Dataset":
     """Unlike evaluation, this must not reach for the test split by itself."""
     from mmagent.realx_bench import open_dataset
+    from mmagent.realx_bench.datasets.sources import PRACTICE_MANIFEST
 
-    if split is None:
-        with suppress(InputError):  # it has no splits
-            return open_dataset(data, split="train")
-    return open_dataset(data, split=split)
-
-
-def _print_check(report: dict[str, Any]) -> None:
-    from mmagent.training.data.check import FINDINGS
-
-    lines = [f"{report['rows']:,} rows, {report['rows_without_tools']:,} of them with no call"]
-    lines.append(
-        "Calls: " + (", ".join(f"{tool} {n:,}" for tool, n in report["tool_calls"].items()) or "none")
-    )
-    for unit, spread in report["lengths"].items():
-        lines.append(
-            f"{unit.capitalize()}: " + ", ".join(f"{name} {value:,}" for name, value in spread.items())
-        )
-    for kind in FINDINGS:
-        if found := report[kind]:
-            lines.append(f"{kind.replace('_', ' ').capitalize()} ({len(found):,}; --json lists them all):")
-            lines += [f"  {finding}" for finding in found[:MAX_FINDINGS_SHOWN]]
-    console.out.print(printable("\n".join(lines)))
+    path = Path(data).expanduser()
+    is_table = os.path.isfile(path) and path.name != PRACTICE_MANIFEST  # noqa: PTH113 (Path's can raise)
+    dataset = open_dataset(data, split=split or (None if is_table else "train"))
+    if dataset.kind not in ("practice", "custom"):
+        log.warning("%s is a benchmark. A model trained on this can no longer be scored on it.", dataset.name)
+    return dataset

@@ -2,20 +2,24 @@ import json
 import shutil
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from mmagent import InputError
+from mmagent import Agent, InputError
 from mmagent.policy import Message, View
 from mmagent.protocol.profile import load_profile
 from mmagent.realx_bench import open_dataset
+from mmagent.tools.crop import crop_tool
 from mmagent.tools.python import PythonTool
 from mmagent.training.data.check import Checker
+from mmagent.training.data.curate import curate
 from mmagent.training.data.demonstration import ModelTurn, transcript
 from mmagent.training.data.export import export
 from mmagent.training.data.sources import read_demonstrations
 from mmagent.types import Hit
 from tests.pictures import noise, quadrants
-from tests.scripted import answer, call, code, endpoint, refusal, text_of
+from tests.scripted import ScriptedPolicy, answer, call, code, endpoint, refusal, text_of
 from tests.training.conftest import CROP, demonstrate
 
 SUFFIX = "\n\nYou must put your answer inside <answer> </answer> tags."
@@ -96,6 +100,8 @@ def test_an_export_has_the_released_observations_and_reads_back_the_same(release
     [
         (row(["<image>?", "ok"]), "1 <image> markers for 0 images"),
         (row(["<image>?", "ok"], ["gone.png"]), "no image 'gone.png'"),
+        (row(["<image>?", "ok"], ["A" * 5000]), "no image 'AAA"),
+        (row([SUFFIX, "ok"]), "question is empty"),
         (row(["?"]), "last message"),
         (row(["?", code("1")]), "not an answer"),
         ({"messages": [{"role": "assistant", "content": "hi"}]}, "message 1 should be the user's"),
@@ -218,6 +224,57 @@ def test_curate_splits_hard_items_by_whether_tools_solve_them(mmagent, tmp_path)
         ]
 
 
+def test_curated_items_are_unchanged_and_more_can_be_added(tmp_path):
+    rows = [
+        {"question": "Which?", "options": ["red", "two\nlines"], "answer": "A", "hint": "Look.", "reason": 1},
+        {"question": "Which?\nA. x\nB. y", "answer": "B", "category": ["a:b", "c"], "cycle_category": "1"},
+        {"question": "Who?", "answer": "Al or Bo", "perception": 1, "reason": 1, "search": 1},
+    ]
+    (tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    items = open_dataset(tmp_path / "items.jsonl")
+    agent = Agent(ScriptedPolicy([answer("42")]), [crop_tool()], load_profile())
+    for limit in (1, 3, 2, 3):
+        assert (
+            curate(agent, items, tmp_path / "out", samples=1, most_solved=0, limit=limit).cold_start == limit
+        )
+    assert list(open_dataset(tmp_path / "out/cold_start.jsonl")) == list(items)
+    assert len(list((tmp_path / "out/with_tools").rglob("trajectory.json"))) == 3
+    with pytest.raises(InputError, match="not empty"):
+        curate(agent, items, tmp_path, samples=1, most_solved=0)
+
+
+def test_the_rl_set_is_collected_without_its_test_file(mmagent, tmp_path):
+    (tmp_path / "rl").mkdir()
+    quadrants().save(tmp_path / "photo.png")
+    for name, question in (("perception_all_1", "first"), ("search", "second"), ("vstar_test", "secret")):
+        item = {
+            "prompt": [{"role": "user", "content": f"<image>\n{question}{SUFFIX}"}],
+            "images": [{"bytes": (tmp_path / "photo.png").read_bytes()}],
+            "reward_model": {"ground_truth": "yellow"},
+            "extra_info": {"question": question, "index": "0"},
+        }
+        pq.write_table(pa.Table.from_pylist([item]), tmp_path / f"rl/{name}.parquet")
+    with endpoint(lambda _: answer("yellow")) as server:
+        command = ["data", "collect", "rl", "--base-url", server.base_url, "--tools", "crop", "--out"]
+        assert mmagent(*command, "traces").returncode == 0
+        assert [trajectory.question for trajectory in load_all(tmp_path / "traces")] == ["first", "second"]
+        for name in ("perception_all_1", "search"):
+            (tmp_path / f"rl/{name}.parquet").unlink()
+        refused = mmagent(*command, "more")
+    assert (refused.returncode, "has no split 'train'" in refused.stderr) == (2, True)
+    next((tmp_path / "traces").rglob("trajectory.json")).write_text("{")
+    checked = Checker(lambda _: 1).check_all(read_demonstrations(tmp_path / "traces"), tmp_path / "journal")
+    assert sum(result.problem is not None for result in checked) == 1
+
+
+def test_an_export_writes_over_nothing_but_an_export(demonstrations, released, tmp_path):
+    for _ in range(2):
+        assert export(read_demonstrations(demonstrations), tmp_path / "out", load_profile()) == 8
+    with pytest.raises(InputError, match="not empty"):
+        export(read_demonstrations(demonstrations), released, load_profile())
+    assert len(load_all(released)) == 2
+
+
 def test_check_reports_bad_rows_tools_overlap_and_code_that_now_differs(mmagent, tmp_path):
     write_questions(tmp_path, ["Which colour?"])
     python = PythonTool()
@@ -239,7 +296,7 @@ def test_check_reports_bad_rows_tools_overlap_and_code_that_now_differs(mmagent,
 
 
 def test_an_interrupted_check_goes_on_where_it_was(demonstrations, tmp_path):
-    measured = []
+    measured, demonstrations = [], shutil.copytree(demonstrations, tmp_path / "data")
 
     def length(trajectory):
         measured.append(trajectory)
@@ -249,5 +306,7 @@ def test_an_interrupted_check_goes_on_where_it_was(demonstrations, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         Checker(length).check_all(read_demonstrations(demonstrations), tmp_path / "journal")
-    assert len(Checker(length).check_all(read_demonstrations(demonstrations), tmp_path / "journal")) == 8
+    (demonstrations / "0/trajectory.json").write_text("edited meanwhile")
+    results = Checker(length).check_all(read_demonstrations(demonstrations), tmp_path / "journal")
+    assert [result.problem is None for result in results] == [False] + [True] * 7
     assert (len(measured), (tmp_path / "journal").exists()) == (9, False)

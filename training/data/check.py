@@ -25,6 +25,7 @@ FINDINGS = ("bad_rows", "overlaps", "mismatches")
 @dataclass(frozen=True)
 class Checked:
     where: str
+    digest: str = ""
     problem: str | None = None
     turns: int = 0
     images: int = 0
@@ -50,11 +51,13 @@ class Checker:
         with journal.open("a", encoding="utf-8", buffering=1) as file:
             file.write("\n")  # ends a line that a kill cut short
             for demonstration in demonstrations:
-                if (result := done.get(demonstration.where)) is None:
+                result = done.get(demonstration.where)
+                # A bad row may have been mended from outside, as by supplying its image.
+                if result is None or result.problem or result.digest != demonstration.digest:
                     result = self.check(demonstration)
                     file.write(json.dumps(asdict(result)) + "\n")
                 results.append(result)
-        journal.unlink()
+        journal.unlink(missing_ok=True)
         return results
 
     def check(self, demonstration: Demonstration) -> Checked:
@@ -62,15 +65,16 @@ class Checker:
             trajectory = demonstration.load()
         except InputError as error:
             return Checked(demonstration.where, problem=str(error))
-        steps = [step for exchange in (*trajectory.earlier, trajectory) for step in exchange.steps]
-        inputs = [trajectory.images[image_id] for image_id in trajectory.inputs]
+        exchanges = (*trajectory.earlier, trajectory)
+        steps = [step for exchange in exchanges for step in exchange.steps]
         return Checked(
             demonstration.where,
+            demonstration.digest,
             turns=len(steps),
             images=len(trajectory.images),
             length=self.length(trajectory),
             tools=[call.name for step in steps for call in step.calls],
-            overlap=self.held_out.find(trajectory.question, inputs) if self.held_out else None,
+            overlap=next(_overlaps(trajectory, self.held_out), None) if self.held_out else None,
             mismatch=next(_mismatches(trajectory, self.python), None) if self.python else None,
         )
 
@@ -104,6 +108,12 @@ def summarize(results: Sequence[Checked], unit: str) -> dict[str, Any]:
 def _spread(values: Sequence[int]) -> dict[str, int]:
     median, p95 = np.percentile(values, [50, 95], method="higher")
     return {"median": int(median), "p95": int(p95), "max": max(values)}
+
+
+def _overlaps(trajectory: Trajectory, held_out: HeldOut) -> Iterator[str]:
+    for exchange in (*trajectory.earlier, trajectory):
+        if item := held_out.find(exchange.question, [trajectory.images[each] for each in exchange.inputs]):
+            yield item
 
 
 def _mismatches(trajectory: Trajectory, python: Tool) -> Iterator[str]:

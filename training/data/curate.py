@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,16 @@ from mmagent.files import replacing
 from mmagent.images import load_image
 from mmagent.realx_bench import evaluate
 from mmagent.realx_bench.datasets import Dataset, open_dataset
-from mmagent.realx_bench.run import Run
+from mmagent.realx_bench.datasets.choices import with_choices
+from mmagent.realx_bench.records import Record
+from mmagent.realx_bench.run import Run, hold
+from mmagent.stop import Stop
 from mmagent.types import Task
 
-HARD, RL, COLD_START = "hard.jsonl", "rl.jsonl", "cold_start.jsonl"
+RL, COLD_START = "rl.jsonl", "cold_start.jsonl"
+
+_WITHOUT_TOOLS = "without_tools"
+_FLAGS = {"perception": "perception", "reasoning": "reason", "search": "search"}
 
 
 @dataclass(frozen=True)
@@ -37,44 +43,53 @@ def curate(
     samples: int = 8,
     most_solved: int = 2,
     limit: int | None = None,
+    stop: Stop | None = None,
     **options: Any,
 ) -> Curated:
-    """Write `rl.jsonl` and `cold_start.jsonl` in `out`. `options` go to the two runs of `evaluate`."""
+    """Write `rl.jsonl` and `cold_start.jsonl` in `out`. `options` go to each run of `evaluate`."""
     if not agent.tools:
         raise InputError("curating compares tools with no tools, so it needs some")
-    plain = _finished(
-        evaluate(
-            agent.with_tools(()), dataset, out / "without_tools", samples=samples, limit=limit, **options
-        )
-    )
-    solved, failed = _tally(plain)
-    easy = {item for item in solved if solved[item] > most_solved}
-    hard = {item for item in solved if solved[item] + failed[item] <= most_solved}
-    _write(dataset, hard, out / HARD, limit)
-    rl, cold_start = set(), set()
-    if hard:
-        helped, unsure = _tally(
-            _finished(
-                evaluate(agent, open_dataset(out / HARD), out / "with_tools", samples=samples, **options)
-            )
-        )
-        rl = {item for item in helped if helped[item]}
-        cold_start = {item for item in helped if not helped[item] and not unsure[item]}
-    _write(dataset, rl, out / RL, limit)
-    _write(dataset, cold_start, out / COLD_START, limit)
+    if most_solved >= samples:
+        raise InputError(f"--most-solved {most_solved} would drop nothing; it must be less than --samples")
+    if not (out / _WITHOUT_TOOLS).is_dir() and any(out.glob("[!.]*")):
+        raise InputError(f"--out {out}: it is not empty, and was not made by curate; choose a new folder")
+
+    def attempt(solver: Agent, data: Dataset, name: str, limit: int | None = None) -> Run:
+        run = evaluate(solver, data, out / name, samples=samples, limit=limit, stop=stop, **options)
+        if stop:
+            stop.check()
+        if run is None or not run.complete:
+            raise MMAgentError("the run is unfinished. What was finished is kept; run it again to resume.")
+        return run
+
+    def with_tools(untried: set[str]) -> Iterator[Record]:
+        """A run's data is fixed, so items that a retry or a higher limit adds get a run of their own."""
+        for batch in count(1):
+            if not untried:
+                return
+            table = out / f"hard-{batch}.jsonl"
+            if is_new := not table.exists():
+                _write(dataset, untried, table, limit)
+            run = attempt(agent, open_dataset(table), f"with_tools/{batch}")
+            untried = set() if is_new else untried - {record.id for record in run}
+            yield from run
+
+    with hold(out):
+        solved, failed = _tally(attempt(agent.with_tools(()), dataset, _WITHOUT_TOOLS, limit))
+        easy = {item for item in solved if solved[item] > most_solved}
+        hard = {item for item in solved if solved[item] + failed[item] <= most_solved}
+        helped, unsure = _tally(with_tools(hard))
+        rl = {item for item in hard if helped[item]}
+        cold_start = {item for item in hard - rl if not unsure[item]}
+        _write(dataset, rl, out / RL, limit)
+        _write(dataset, cold_start, out / COLD_START, limit)
     return Curated(len(easy), len(rl), len(cold_start), len(solved) - len(easy) - len(rl) - len(cold_start))
 
 
-def _finished(run: Run | None) -> Run:
-    if run is None or not run.complete:
-        raise MMAgentError("the run is unfinished. What was finished is kept; run it again to resume.")
-    return run
-
-
-def _tally(run: Run) -> tuple[Mapping[str, int], Mapping[str, int]]:
+def _tally(records: Iterable[Record]) -> tuple[Mapping[str, int], Mapping[str, int]]:
     """For each item, its right attempts and those that say nothing either way."""
     solved, failed = Counter[str](), Counter[str]()
-    for record in run:
+    for record in records:
         solved[record.id] += record.correct
         failed[record.id] += record.error is not None and not record.correct
     return solved, failed
@@ -88,8 +103,20 @@ def _write(dataset: Dataset, wanted: Container[str], path: Path, limit: int | No
 
 
 def _row(task: Task, folder: Path) -> dict[str, object]:
+    """One that reads back as `task`."""
     images = [
         load_image(image).store(folder / "images").relative_to(folder).as_posix() for image in task.images
     ]
-    row = {"id": task.id, "question": task.question, "answer": list(task.answers), "images": images}
-    return row | {"options": dict(task.choices)} if task.choices else dict(row)
+    row: dict[str, Any] = {"id": task.id, "question": task.question, "answer": task.answers, "images": images}
+    if task.choices:  # reading lists the options again
+        question = task.question.removesuffix(with_choices("", task.choices))
+        row |= {"question": question, "options": dict(task.choices)}
+    for tag in task.tags:
+        column, _, name = tag.partition(":")
+        if tag in _FLAGS:
+            row[_FLAGS[tag]] = True
+        elif column == "cycle":
+            row["cycle_category"] = name
+        elif name and column not in ("group", "input"):  # those are derived, and are no columns
+            row.setdefault(column, []).append(name)
+    return row

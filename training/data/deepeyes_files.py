@@ -1,5 +1,6 @@
 """Where DeepEyesV2's SFT set keeps its tables and images: in folders, or in zips."""
 
+import os
 import shutil
 import tempfile
 import zipfile
@@ -55,7 +56,7 @@ class ImageFinder:
         name = str(written).replace("\\", "/").removeprefix("./")
         bare = name.removeprefix("images/")
         for file in (root / relative for root in self._roots for relative in (name, bare, f"images/{bare}")):
-            if "\0" not in name and file.is_file():
+            if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
                 return load_image(file)
         if bare not in self._members:
             raise InputError(f"no image {name!r:.200} in {self._roots[-1]} or its images.zip")

@@ -3,6 +3,7 @@
 Its prompts are dropped and its observations parsed, so that a profile words them as it will at inference.
 """
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -37,7 +38,10 @@ def read_deepeyes(path: Path) -> Iterator[Demonstration]:
         images = ImageFinder(path, stack)
         for name, table in find_tables(path, stack):
             for row in scan_rows(table, {"messages": (), "images": ("image",)}, ["messages"]):
-                yield Demonstration(row.where.replace(table.name, name), partial(_convert, row, images))
+                digest = hashlib.sha256(ascii(row.values).encode()).hexdigest()
+                yield Demonstration(
+                    row.where.replace(table.name, name), digest, partial(_convert, row, images)
+                )
 
 
 def _convert(row: Row | BrokenRow, finder: ImageFinder) -> Trajectory:
@@ -83,6 +87,8 @@ def _exchanges(messages: Sequence[str], ids: Iterator[str]) -> Iterator[Exchange
             steps[-1] = replace(steps[-1], observation=_observation(steps[-1].calls, heard, images))
         else:
             question, inputs = _INSTRUCTIONS.split(heard)[0].replace(MARKER, "").strip(), images
+            if not question and not inputs:
+                raise InputError("a question is empty")
         turn = parse_turn(said, built_in_specs())
         calls = turn.action if isinstance(turn.action, tuple) else ()
         steps.append(

@@ -21,6 +21,8 @@ class Demonstration:
 
     where: str
     """Its file and row, for messages."""
+    digest: str
+    """Changes when the row is edited, so that resumed work can tell."""
     read: Callable[[], Trajectory]
 
     def load(self) -> Trajectory:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mmagent.files import replacing, write_json
+from mmagent.errors import InputError
+from mmagent.files import check_writable, read_config, replacing, write_json
 from mmagent.images import Picture
 from mmagent.policy import View
 from mmagent.protocol.inert import CONTROL_TOKENS, defuse
@@ -14,7 +15,7 @@ from mmagent.training.data.deepeyes_read import MARKER
 from mmagent.training.data.demonstration import Demonstration, ModelTurn, transcript
 from mmagent.trajectory import Trajectory
 
-TABLE = "json/sft_part_0.json"
+TABLE, INFO = "json/sft_part_0.json", "dataset_info.json"
 
 _ROLES = {"role_tag": "role", "content_tag": "content"} | {
     f"{role}_tag": role for role in ("user", "assistant", "system")
@@ -23,6 +24,7 @@ _ROLES = {"role_tag": "role", "content_tag": "content"} | {
 
 def export(demonstrations: Iterable[Demonstration], out: Path, profile: Profile) -> int:
     """Returns the number of rows. A second try writes no image again."""
+    _claim(out)
     rows = 0
     with replacing(out / TABLE) as partial, partial.open("w", encoding="utf-8") as table:
         table.write("[")
@@ -30,10 +32,18 @@ def export(demonstrations: Iterable[Demonstration], out: Path, profile: Profile)
             row = _row(demonstration.load(), out, profile)
             table.write(("\n" if rows == 1 else ",\n") + json.dumps(row, ensure_ascii=False))
         table.write("\n]\n")
+    return rows
+
+
+def _claim(out: Path) -> None:
+    """Only an earlier export is written over: the released set and LLaMA-Factory use the same names."""
+    check_writable(out, "--out")
+    is_export = (out / INFO).is_file() and list(read_config(out / INFO)) == ["mmagent"]
+    if not is_export and any(not path.name.startswith(".") for path in out.iterdir()):
+        raise InputError(f"--out {out}: it is not empty, and is not an export; choose a new folder")
     columns = {"messages": "messages", "images": "images"}
     entry = {"file_name": TABLE, "formatting": "sharegpt", "columns": columns, "tags": _ROLES}
-    write_json(out / "dataset_info.json", {"mmagent": entry})
-    return rows
+    write_json(out / INFO, {"mmagent": entry})
 
 
 def _row(trajectory: Trajectory, out: Path, profile: Profile) -> dict[str, Any]:

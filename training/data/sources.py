@@ -1,7 +1,9 @@
 """Find the demonstrations in whatever the user points at."""
 
+import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +28,7 @@ def read_demonstrations(source: str | os.PathLike[str]) -> Iterator[Demonstratio
     if not found:
         raise InputError(
             f"{path}: holds no demonstrations. Expected a run with right answers, {FILE_NAME} files, "
-            "or JSON rows of `messages` and `images`."
+            "or JSON rows of `messages` and `images`. To get some from questions, run `mmagent data collect`."
         )
 
 
@@ -50,8 +52,11 @@ def kept_folders(run: Run) -> Iterator[Path]:
 def _is_worth_imitating(record: Record, folder: Path) -> bool:
     if record.outcome != "correct" or record.baseline:
         return False
-    steps = read_record(folder / FILE_NAME)["steps"]
-    return not any(step["observation"] and step["observation"]["error"] for step in steps)
+    try:
+        steps = read_record(folder / FILE_NAME)["steps"]
+        return not any(step["observation"] and step["observation"]["error"] for step in steps)
+    except (InputError, KeyError, TypeError):
+        return True  # so that loading it reports the damage, as that of one row
 
 
 def _read(path: Path) -> Iterator[Demonstration]:
@@ -66,7 +71,7 @@ def _read(path: Path) -> Iterator[Demonstration]:
 
 def _saved_in(root: Path) -> Iterator[Demonstration]:
     for parent, folders, files in os.walk(root):
-        folders.sort()
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         if manifest.FILE_NAME in files and "trajectories" in folders:
             folders.clear()  # a run's wrong answers lie beside its right ones
             yield from (_saved(folder / FILE_NAME) for folder in kept_folders(Run.open(parent)))
@@ -75,4 +80,9 @@ def _saved_in(root: Path) -> Iterator[Demonstration]:
 
 
 def _saved(file: Path) -> Demonstration:
-    return Demonstration(str(file.parent), partial(Trajectory.load, file))
+    digest = hashlib.sha256()
+    with suppress(OSError), file.open("rb") as record:
+        digest = hashlib.file_digest(record, "sha256")
+        sizes = [image.stat().st_size for image in sorted(file.parent.glob("image_*"))]
+        digest.update(str(sizes).encode())
+    return Demonstration(str(file.parent), digest.hexdigest(), partial(Trajectory.load, file))
