@@ -5,20 +5,21 @@ from pathlib import Path
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
 from mmagent.errors import InputError
-from mmagent.files import replacing
+from mmagent.files import check_writable, replacing
 from mmagent.settings import Settings
 
 
-def merge(adapter: str, out: Path) -> None:
+def merge(adapter: str, out: Path, model: str | None = None) -> None:
     """Write the base model with the adapter folded in, as vLLM and other servers load it."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"--out {out}: it is not empty; choose a new folder")
-    settings = Settings(adapter=adapter, device="cpu", dtype="float32")
+    settings = Settings(model=model, adapter=adapter, device="cpu", dtype="float32")
     checkpoint = find_checkpoint(settings)
-    stored_dtype = checkpoint.config.dtype
+    check_writable(out, "--out")
+    stored_dtype = checkpoint.config.dtype or checkpoint.dtype
     # Summed in float32, so that the result is rounded only once.
-    model = checkpoint.load_model(merge=True).to(stored_dtype)
-    with replacing(out) as partial:
-        model.save_pretrained(partial)
+    merged = checkpoint.load_model(merge=True).to(stored_dtype)
+    with replacing(out.resolve()) as partial:
+        merged.save_pretrained(partial)
         checkpoint.family.processor.save_pretrained(partial)
         choice_of(checkpoint).profile(settings).save(partial)

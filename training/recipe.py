@@ -52,7 +52,7 @@ class Recipe:
 
 
 def built_in() -> list[str]:
-    return sorted(path.stem for path in FOLDER.glob("*.yaml") if not path.stem.startswith("accelerate"))
+    return sorted(path.stem for path in FOLDER.glob("*.yaml"))
 
 
 def load_recipe(source: str | None, overrides: Sequence[str] = (), **given: Any) -> Recipe:

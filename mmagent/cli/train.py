@@ -1,5 +1,6 @@
 """`mmagent train`"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -42,17 +43,21 @@ def sft(
     except KeyboardInterrupt:
         err.print("Interrupted. The same command resumes from the last checkpoint.", style="yellow")
         raise typer.Exit(130) from None
-    err.print(printable(f"Use it with {'--adapter' if recipe.lora else '--model'} {folder}"))
+    if os.environ.get("RANK", "0") == "0":
+        err.print(printable(f"Use it with {'--adapter' if recipe.lora else '--model'} {folder}"))
 
 
 @app.command()
 def merge(
     adapter: Annotated[str, typer.Argument(metavar="ADAPTER", help="A folder or hub id.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the whole model.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The base model, if it has moved.")
+    ] = None,
 ) -> None:
     """Fold an adapter into its base model, for vLLM and other servers."""
     require_extra("local", "Merging", "torch", "peft")
     from mmagent.training import merge as merging
 
-    merging.merge(adapter, out)
+    merging.merge(adapter, out, model)
     err.print(printable(f"Saved {out}"))

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,9 +11,11 @@ from safetensors.torch import load_file
 
 from mmagent import Agent, InputError
 from mmagent.policy import complete
+from mmagent.realx_bench.run import hold
 from mmagent.training.data.demonstration import transcript
 from mmagent.training.merge import merge
 from mmagent.training.recipe import built_in, load_recipe
+from mmagent.training.sft import examples, vision
 from mmagent.training.sft.examples import tokenize
 from mmagent.training.sft.run import train_sft
 from mmagent.training.sft.trainer import FeatureTrainer, make_config
@@ -161,8 +164,6 @@ def test_a_killed_run_resumes_to_the_same_weights(tiny_model, demonstrations, tm
 def test_features_are_computed_once_across_runs_and_survive_damage(
     tiny_model, demonstrations, tmp_path, monkeypatch
 ):
-    from mmagent.training.sft import vision
-
     monkeypatch.setenv("MMAGENT_CACHE", str(tmp_path / "cache"))
     encode, keys = vision.encode_image, []
     monkeypatch.setattr(
@@ -200,17 +201,78 @@ def test_long_and_bad_rows_are_reported_and_never_cut(tiny_model, demonstrations
         train(tiny_model("qwen3_vl"), demonstrations, tmp_path / "none", "max_length=5")
 
 
-def test_two_processes_reach_the_weights_of_one(tiny_model, demonstrations, tmp_path):
+DDP = ["--multi_gpu", "-m", "mmagent"]
+FSDP = ["--use_fsdp", "--fsdp_version=2", "--fsdp_auto_wrap_policy=TRANSFORMER_BASED_WRAP"]
+FSDP += ["--fsdp_state_dict_type=FULL_STATE_DICT", "--fsdp_cpu_ram_efficient_loading=false"]
+FSDP += ["--fsdp_reshard_after_forward=true", Path(__file__).with_name("fsdp_on_cpu.py")]
+
+
+def launch(how, *arguments):
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=2"]
+    command += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}", *how]
+    done = subprocess.run(
+        [*command, "train", "sft", *SMALL, *arguments],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr[-9000:]
+
+
+@pytest.mark.parametrize("how", [DDP, FSDP], ids=["ddp", "fsdp"])
+def test_two_processes_reach_the_weights_of_one(tiny_model, demonstrations, tmp_path, how):
     model, options = tiny_model("qwen3_vl"), ["trainer.max_steps=3", "trainer.optim=sgd"]
     alone = train(model, demonstrations, tmp_path / "one", *options, "trainer.per_device_train_batch_size=4")
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    launch += [f"--master-port={free_port()}", "-m", "mmagent", "train", "sft", *SMALL, *options]
-    launch += ["--model", model, "--data", demonstrations, "--out", tmp_path / "two"]
-    done = subprocess.run(
-        launch, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True, timeout=600
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
+    launch(how, *options, "--model", model, "--data", demonstrations, "--out", tmp_path / "two")
     torch.testing.assert_close(weights(tmp_path / "two"), weights(alone), atol=1e-6, rtol=1e-3)
+
+
+def test_changes_are_taken_up_until_there_are_weights_and_refused_after(
+    tiny_model, demonstrations, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(examples, "ROWS_IN_A_SHARD", 2)
+    model, out = tiny_model("qwen3_vl"), tmp_path / "out"
+    data = shutil.copytree(demonstrations, tmp_path / "data")
+
+    def edit(old, new):
+        (data / "0/trajectory.json").write_text((data / "0/trajectory.json").read_text().replace(old, new))
+
+    (data / "7/image_2.png").write_bytes(b"")
+    with pytest.raises(InputError, match="skip_bad_rows"):
+        train(model, data, out, "trainer.max_steps=1")
+    edit("the thing", "long " * 500)  # a row that is already tokenised
+    options = ["trainer.max_steps=1", "skip_bad_rows=true", "max_length=1500"]
+    train(model, data, out, *options)
+    assert "data/0: " in (out / "examples/training/left_out.txt").read_text()
+
+    for spare in ("examples", "checkpoints"):
+        shutil.rmtree(out / spare)
+    data = data.rename(tmp_path / "moved")
+    train(model, data, out, *options, "trainer.gradient_checkpointing=false")
+    edit("long", "wide")
+    with pytest.raises(InputError, match=r"data\.training\.content was"):
+        train(model, data, out, *options)
+
+
+def test_a_second_run_on_one_folder_is_refused(tiny_model, demonstrations, tmp_path):
+    with hold(tmp_path), pytest.raises(InputError, match="another process"):
+        train(tiny_model("qwen3_vl"), demonstrations, tmp_path)
+
+
+def test_several_gpus_need_a_launcher(tmp_path, monkeypatch):
+    monkeypatch.setattr("trl.SFTConfig.n_gpu", 8)
+    with pytest.raises(InputError, match="accelerate launch"):
+        make_config(load_recipe("qwen3-vl-8b", data="d", out="o"), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["gradient_checkpointing", "activation_checkpointing"])
+def test_overrides_mean_what_they_say(name, tmp_path):
+    recipe = load_recipe(
+        "smolvlm-cpu", [f"trainer.{name}=true", "trainer.save_strategy=no"], data="d", out="o"
+    )
+    config = make_config(recipe, tmp_path)
+    assert (config.activation_checkpointing, config.save_strategy) == (True, "no")
 
 
 @pytest.mark.parametrize("name", built_in())
@@ -228,6 +290,11 @@ def test_built_in_recipes_are_valid(name, tmp_path):
         ("trainer.learning_rate=fast", "trainer.learning_rate: .*number"),
         ("trainer.packing=true", "set by mmagent"),
         ("trainer.lr_scheduler_type=wiggly", "wiggly"),
+        ("trainer.hub_token=secret", "set by mmagent"),
+        ("trainer.report_to=nowhere", "'nowhere' is not installed"),
+        ("trainer.eval_strategy=steps", "needs `validation`"),
+        ("trainer.num_train_epochs=0", "more than 0"),
+        ("trainer.per_device_train_batch_size=0", "at least 1"),
         ("lora.rank=0", "lora.rank"),
         ("lora.rank", "an override looks like"),
     ],

@@ -72,7 +72,7 @@ class ExampleWriter:
     profile: Profile
     recipe: Recipe
 
-    def write(self, demonstrations: Iterator[Demonstration], folder: Path) -> datasets.Dataset:
+    def write(self, demonstrations: Iterator[Demonstration], folder: Path) -> list[Path]:
         """The usable rows, in Arrow shards. Shards that are already there are kept, so this resumes."""
         shards: list[Path] = []
         left_out = []
@@ -88,10 +88,9 @@ class ExampleWriter:
         write_atomically(report := folder / "left_out.txt", "".join(f"{line}\n" for line in left_out))
         if left_out:
             log.warning("Left out %d rows, which %s lists. The first: %s", len(left_out), report, left_out[0])
-        table = datasets.concatenate_datasets([datasets.Dataset.from_file(str(shard)) for shard in shards])
-        if not len(table):
+        if not len(read_shards(shards)):
             raise InputError(f"no row is left for {folder.name}; {report} says why")
-        return table
+        return shards
 
     def _write_shard(self, demonstrations: Iterator[Demonstration], shard: Path) -> None:
         rows, left_out = [], []
@@ -142,6 +141,10 @@ class ExampleWriter:
                 for view, image in zip(views, trace.images, strict=True)
             ],
         }
+
+
+def read_shards(shards: Sequence[Path]) -> datasets.Dataset:
+    return datasets.concatenate_datasets([datasets.Dataset.from_file(str(shard)) for shard in shards])
 
 
 def collate(rows: Sequence[dict[str, Any]], pad_id: int) -> dict[str, Any]:

@@ -1,28 +1,29 @@
 """A training run's folder, and the record that keeps other settings out of it."""
 
 import json
+import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from mmagent.errors import InputError
-from mmagent.files import check_writable, read_config, write_json
+from mmagent.files import read_config, write_json
 from mmagent.protocol.profile import Profile
 from mmagent.training.recipe import Recipe
 
 FORMAT = 1
 RECORD, LOG = "training.json", "training_log.json"
 
-# These change what is reported or kept, and not the weights.
-_HARMLESS = (
-    "trainer.logging_",
-    "trainer.save_",
-    "trainer.eval_",
-    "trainer.report_to",
-    "cache_features",
-    "out",
+# These change what is reported or kept, or how it fits in memory, and not the weights. Paths are among
+# them because what they hold is recorded instead.
+_HARMLESS = re.compile(
+    r"recipe\.(model|data|validation|profile|out|cache_features)$|recipe\.trainer\.(logging_|save_|eval_|"
+    r"report_to|run_name|disable_tqdm|dataloader_(num_workers|pin_memory)|per_device_eval_|\w+_checkpointing)"
 )
+_AFTER_TOKENISING = ("recipe.trainer.", "recipe.lora", "recipe.load_in_4bit", "processes")
+_SEAL = "whole"
 
 
 class RunFolder:
@@ -35,41 +36,50 @@ class RunFolder:
     def finished(self) -> bool:
         return (self.path / LOG).is_file()
 
-    def begin(self, recipe: Recipe, profile: Profile, rows: Mapping[str, int], processes: int) -> None:
-        described = {
-            "recipe": asdict(recipe),
-            "profile": asdict(profile),
-            "rows": rows,
-            "processes": processes,
-        }
-        record = json.loads(json.dumps({"format": FORMAT, **described}, default=str))
-        check_writable(self.path, "--out")
-        if (self.path / RECORD).is_file() and any(self.examples.glob("*/*.arrow")):
-            self._refuse_changes(read_config(self.path / RECORD), record)
-        elif not (self.path / RECORD).is_file() and any(
-            not p.name.startswith(".") for p in self.path.iterdir()
-        ):
+    @property
+    def last_checkpoint(self) -> str | None:
+        """The newest one that a kill did not leave half written."""
+        sealed = [marker.parent for marker in self.checkpoints.glob(f"checkpoint-*/{_SEAL}")]
+        return str(max(sealed, key=lambda path: int(re.sub(r"\D", "", path.name)))) if sealed else None
+
+    def seal(self, step: int, profile: Profile) -> None:
+        """Mark a checkpoint as whole, and make it runnable as it is."""
+        profile.save(checkpoint := self.checkpoints / f"checkpoint-{step}")
+        (checkpoint / _SEAL).touch()
+
+    def check_usable(self) -> None:
+        if not (self.path / RECORD).is_file() and any(self.path.glob("[!.]*")):
             raise InputError(f"--out {self.path}: it is not empty, and is not a training run; choose another")
-        write_json(self.path / RECORD, record)
+
+    def begin(self, recipe: Recipe, profile: Profile, **facts: object) -> None:
+        """Until there are weights to lose, settings may change, as after a bad row or too large a batch."""
+        described = {"format": FORMAT, "recipe": asdict(recipe), "profile": asdict(profile), **facts}
+        record = json.loads(json.dumps(described, default=str))
+        changes = self._changes(record) if (self.path / RECORD).is_file() else {}
+        if changes and (self.finished or self.last_checkpoint):
+            raise InputError(
+                f"{self.path} holds a run with other settings ({'; '.join(list(changes.values())[:5])}). "
+                "Restore them, or choose another --out."
+            )
+        if self.examples.exists() and not all(key.startswith(_AFTER_TOKENISING) for key in changes):
+            shutil.rmtree(self.examples)
+        if not self.finished:
+            write_json(self.path / RECORD, record)
 
     def finish(self, history: Sequence[Mapping[str, float]]) -> None:
         write_json(self.path / LOG, {"format": FORMAT, "history": history})
 
-    def _refuse_changes(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    def _changes(self, wanted: Mapping[str, Any]) -> dict[str, str]:
+        """In words, by key."""
+        stored = read_config(self.path / RECORD)
         if stored.get("format") != FORMAT:
             raise InputError(f"{self.path / RECORD}: format {stored.get('format')!r} needs a newer mmagent")
         before, now = _flatten(stored), _flatten(wanted)
-        changes = [
-            f"{name} was {before.get(key)!r:.40}, now {now.get(key)!r:.40}"
+        return {
+            key: f"{key.removeprefix('recipe.')} was {before.get(key)!r:.40}, now {now.get(key)!r:.40}"
             for key in sorted(before.keys() | now.keys())
-            if before.get(key) != now.get(key)
-            and not (name := key.removeprefix("recipe.")).startswith(_HARMLESS)
-        ]
-        if changes:
-            raise InputError(
-                f"{self.path} holds a run with other settings ({'; '.join(changes[:5])}). "
-                "Restore them, or choose another --out."
-            )
+            if before.get(key) != now.get(key) and not _HARMLESS.match(key)
+        }
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

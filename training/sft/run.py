@@ -3,90 +3,143 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import torch
 
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
 from mmagent.backends.local.tokens import ChatEncoder
-from mmagent.errors import InputError
+from mmagent.errors import InputError, MMAgentError
+from mmagent.protocol.profile import Profile
+from mmagent.realx_bench.run import hold
 from mmagent.realx_bench.runner import Progress
 from mmagent.settings import Settings
 from mmagent.training.data.demonstration import Demonstration
 from mmagent.training.data.sources import counted, read_demonstrations
 from mmagent.training.recipe import Recipe
 from mmagent.training.sft.card import write_card
-from mmagent.training.sft.examples import ExampleWriter, collate
+from mmagent.training.sft.examples import ExampleWriter, collate, read_shards
 from mmagent.training.sft.folder import RunFolder
 from mmagent.training.sft.model import load_trainable, lora_config
-from mmagent.training.sft.trainer import FeatureTrainer, SealCheckpoints, last_checkpoint, make_config
+from mmagent.training.sft.trainer import FeatureTrainer, SealCheckpoints, make_config
 from mmagent.training.sft.vision import FrozenVision
 
 log = logging.getLogger(__name__)
 
 FEATURES_FORMAT = 1
 
+T = TypeVar("T")
+
 
 def train_sft(recipe: Recipe, progress: Progress | None = None) -> Path:
     """Train, or go on from the last checkpoint in `recipe.out`. Every process of a launcher calls it."""
     folder = RunFolder(Path(recipe.out).expanduser())
     config = make_config(recipe, folder.checkpoints)
-    dtype = "bfloat16" if config.bf16 else "float16" if config.fp16 else "float32"
-    # The adapter stores this name, and must still find its base from another folder.
-    model_name = str(path.resolve()) if (path := Path(recipe.model).expanduser()).is_dir() else recipe.model
-    settings = Settings.resolve(
-        model=model_name,
-        profile=recipe.profile,
-        max_pixels=recipe.max_pixels,
-        dtype=dtype,
-        device=str(config.device),
-    )
+    settings = _settings(recipe, config)
     checkpoint = find_checkpoint(settings)
     if checkpoint.adapter:
         raise InputError(f"{checkpoint.adapter} is an adapter. Merge it first, with `mmagent train merge`.")
-    profile = choice_of(checkpoint).profile(settings)
-    with config.main_process_first(local=False):
-        rows = {
-            source: sum(1 for _ in read_demonstrations(source))
-            for source in (*recipe.data, *recipe.validation)
-        }
-        folder.begin(recipe, profile, rows, config.world_size)
-    if folder.finished:
-        log.info("%s is already trained.", folder.path)
-        return folder.path
-
-    model, encoder = load_trainable(checkpoint, recipe), ChatEncoder(checkpoint.family)
-    writer = ExampleWriter(model, checkpoint.family, encoder, profile, recipe)
-    tables = {}
-    with config.main_process_first(local=False):
-        for name, sources in (("training", recipe.data), ("validation", recipe.validation)):
-            if sources:
-                total, shown = (
-                    sum(rows[source] for source in sources),
-                    progress if config.should_log else None,
-                )
-                demonstrations = counted(_read(sources), f"Tokenising the {name} data", shown, total)
-                tables[name] = writer.write(demonstrations, folder.examples / name)
-    features = _features_folder(checkpoint, settings) if recipe.cache_features else None
-    trainer = FeatureTrainer(
-        model,
-        config,
-        vision=FrozenVision(model, checkpoint.family, checkpoint.dtype, folder.examples / "images", features),
-        data_collator=partial(collate, pad_id=encoder.end_of_turn),
-        train_dataset=tables["training"],
-        eval_dataset=tables.get("validation"),
-        processing_class=checkpoint.family.processor,
-        peft_config=lora_config(model, recipe.lora) if recipe.lora else None,
-        callbacks=[SealCheckpoints(profile)],
-    )
-    trainer.train(resume_from_checkpoint=last_checkpoint(folder.checkpoints))
-    trainer.save_model(str(folder.path))
-    if trainer.is_world_process_zero():
-        profile.save(folder.path)
-        write_card(folder.path, recipe, profile, len(tables["training"]), trainer.state)
-        folder.finish(trainer.state.log_history)
+    run = _Run(recipe, config, folder, checkpoint, choice_of(checkpoint).profile(settings), progress)
+    with ExitStack() as stack:
+        if rows := _by_first_process(config, partial(run.begin, stack)):
+            run.train(rows, _features_folder(checkpoint, settings) if recipe.cache_features else None)
     return folder.path
+
+
+@dataclass(frozen=True)
+class _Run:
+    recipe: Recipe
+    config: Any
+    folder: RunFolder
+    checkpoint: Checkpoint
+    profile: Profile
+    progress: Progress | None
+
+    @property
+    def sources(self) -> dict[str, Sequence[str]]:
+        named = {"training": self.recipe.data, "validation": self.recipe.validation}
+        return {name: sources for name, sources in named.items() if sources}
+
+    def begin(self, stack: ExitStack) -> dict[str, int] | None:
+        """Hold the folder, and count the rows. None if there is nothing left to do."""
+        self.folder.check_usable()
+        stack.enter_context(hold(self.folder.path))
+        data = {name: _survey(sources) for name, sources in self.sources.items()}
+        model = {key: self.checkpoint.fingerprint[key] for key in ("revision", "dtype")}
+        self.folder.begin(self.recipe, self.profile, model=model, data=data, processes=self.config.world_size)
+        if self.folder.finished:
+            log.info("%s is already trained.", self.folder.path)
+            return None
+        return {name: survey["rows"] for name, survey in data.items()}
+
+    def train(self, rows: dict[str, int], features: Path | None) -> None:
+        recipe, folder, family = self.recipe, self.folder, self.checkpoint.family
+        model, encoder = load_trainable(self.checkpoint, recipe), ChatEncoder(family)
+        writer = ExampleWriter(model, family, encoder, self.profile, recipe)
+        tables = {}
+        for name, sources in self.sources.items():
+            demonstrations = counted(_read(sources), f"Tokenising the {name} data", self.progress, rows[name])
+            write = partial(writer.write, demonstrations, folder.examples / name)
+            tables[name] = read_shards(_by_first_process(self.config, write))
+        trainer = FeatureTrainer(
+            model,
+            self.config,
+            vision=FrozenVision(model, family, self.checkpoint.dtype, folder.examples / "images", features),
+            data_collator=partial(collate, pad_id=encoder.end_of_turn),
+            train_dataset=tables["training"],
+            eval_dataset=tables.get("validation"),
+            processing_class=family.processor,
+            peft_config=lora_config(model, recipe.lora) if recipe.lora else None,
+            callbacks=[SealCheckpoints(folder, self.profile)],
+        )
+        trainer.train(resume_from_checkpoint=_by_first_process(self.config, lambda: folder.last_checkpoint))
+        trainer.save_model(str(folder.path))
+        if trainer.is_world_process_zero():
+            self.profile.save(folder.path)
+            write_card(folder.path, recipe, self.profile, len(tables["training"]), trainer.state)
+            folder.finish(trainer.state.log_history)
+
+
+def _settings(recipe: Recipe, config: Any) -> Settings:
+    # The adapter stores this name, and must still find its base from another folder.
+    model = str(path.resolve()) if (path := Path(recipe.model).expanduser()).is_dir() else recipe.model
+    settings = Settings.resolve(
+        model=model,
+        profile=recipe.profile,
+        max_pixels=recipe.max_pixels,
+        dtype="bfloat16" if config.bf16 else "float16" if config.fp16 else "float32",
+        device=str(config.device),
+    )
+    return replace(settings, adapter=None)  # the user's usual one is for asking
+
+
+def _by_first_process(config: Any, work: Callable[[], T]) -> T:
+    """The others wait, and get its result or its error."""
+    outcome: list[object] = [None]
+    if config.process_index == 0:
+        try:
+            outcome = [work()]
+        except MMAgentError as error:
+            outcome = [error]
+    if config.world_size > 1:
+        torch.distributed.broadcast_object_list(outcome)
+    if isinstance(outcome[0], MMAgentError):
+        raise outcome[0]
+    return cast(T, outcome[0])
+
+
+def _survey(sources: Sequence[str]) -> dict[str, Any]:
+    rows, content = 0, hashlib.sha256()
+    for demonstration in _read(sources):
+        rows += 1
+        content.update(demonstration.digest.encode())
+    return {"rows": rows, "content": content.hexdigest()[:16]}
 
 
 def _read(sources: Sequence[str]) -> Iterator[Demonstration]:
