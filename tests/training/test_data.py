@@ -117,6 +117,13 @@ def test_a_bad_row_is_named_and_the_rest_are_read(tmp_path, bad, cause):
         second.load()
 
 
+def test_windows_line_ends_inside_messages_change_nothing(tmp_path):
+    texts = ["?", code("print(7)"), RAN.partition("\n\nImages")[0], answer("7")]
+    (tmp_path / "rows.json").write_text(json.dumps([row(texts), row(t.replace("\n", "\r\n") for t in texts)]))
+    unix, windows = load_all(tmp_path / "rows.json")
+    assert windows.steps == unix.steps
+
+
 def test_nothing_to_read_says_what_was_expected(tmp_path):
     (tmp_path / "broken.zip").write_bytes(b"PK")
     with pytest.raises(InputError, match="no demonstrations"):
@@ -262,6 +269,8 @@ def test_the_rl_set_is_collected_without_its_test_file(mmagent, tmp_path):
             (tmp_path / f"rl/{name}.parquet").unlink()
         refused = mmagent(*command, "more")
     assert (refused.returncode, "has no split 'train'" in refused.stderr) == (2, True)
+    with pytest.raises(InputError, match="mmagent data collect"):
+        load_all(tmp_path / "rl/vstar_test.parquet")
     next((tmp_path / "traces").rglob("trajectory.json")).write_text("{")
     checked = Checker(lambda _: 1).check_all(read_demonstrations(tmp_path / "traces"), tmp_path / "journal")
     assert sum(result.problem is not None for result in checked) == 1

@@ -73,10 +73,12 @@ def _messages(cell: object) -> tuple[str, list[str]]:
     for index, message in enumerate(turns):
         expected = ("assistant",) if index % 2 else ("user", "tool", "observation")
         if str(message.get("role")).strip().lower() not in expected:
-            raise InputError(f"message {index + 1 + has_system} should be the {expected[0]}'s")
+            number, role = index + 1 + has_system, message.get("role")
+            raise InputError(f"message {number} should be the {expected[0]}'s, but its role is {role!r:.40}")
     if not turns or len(turns) % 2:
         raise InputError("the last message should be the assistant's")
-    return cell[0]["content"] if has_system else "", [clean(message["content"]) for message in turns]
+    texts = [clean(message["content"]).replace("\r\n", "\n") for message in turns]
+    return cell[0]["content"] if has_system else "", texts
 
 
 def _exchanges(messages: Sequence[str], ids: Iterator[str]) -> Iterator[Exchange]:

@@ -65,7 +65,7 @@ def _read(path: Path) -> Iterator[Demonstration]:
     elif first := next(saved := _saved_in(path), None):
         yield first
         yield from saved
-    elif not (path / manifest.FILE_NAME).is_file():
+    elif path.suffix.lower() != ".parquet" and not (path / manifest.FILE_NAME).is_file():
         yield from read_deepeyes(path)
 
 
