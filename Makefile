@@ -6,7 +6,7 @@ IMAGE ?= mmagent/examples/cat.jpg
 # Passed through the environment, so that quotes in a question stay text.
 export QUESTION IMAGE
 
-.PHONY: install ask test lint
+.PHONY: install ask demo test lint
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ install: .venv/installed
 
 ask: install
 	@$(BIN)/mmagent ask "$$QUESTION" --image "$$IMAGE"
+
+demo: install
+	@$(BIN)/mmagent demo
 
 lint: install
 	$(BIN)/ruff check

@@ -1,0 +1,1 @@
+"""The agent as an OpenAI-compatible server, and its tools over MCP."""
