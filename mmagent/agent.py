@@ -18,7 +18,8 @@ from mmagent.errors import InputError
 from mmagent.events import Event, Finished
 from mmagent.files import clean
 from mmagent.images import Gallery, Picture, load_image
-from mmagent.policy import Policy
+from mmagent.policy import Message, Policy
+from mmagent.protocol.inert import TAGS, defuse
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import Prompts
 from mmagent.settings import Settings
@@ -28,7 +29,7 @@ from mmagent.tools.builtin import make_tools
 from mmagent.tools.function import FunctionTool
 from mmagent.tools.toolbox import Toolbox
 from mmagent.trajectory import Exchange, Trajectory
-from mmagent.types import ImageSource
+from mmagent.types import ImageSource, Step, Usage
 
 Images: TypeAlias = Iterable[ImageSource | Picture] | ImageSource | None
 ToolLike: TypeAlias = Tool | Callable[..., Any]
@@ -110,9 +111,12 @@ class Agent:
         with self.chat(task_id=task_id) as chat:
             yield from chat.stream(question, images, stop=stop, seed=seed)
 
-    def chat(self, *, task_id: str = "") -> "Chat":
-        """A conversation whose questions share their history, images and Python variables."""
-        return Chat(self, task_id)
+    def chat(self, *, task_id: str = "", instructions: str = "") -> "Chat":
+        """A conversation whose questions share their history, images and Python variables.
+
+        `instructions` follow the profile's system prompt. Trajectories do not record them.
+        """
+        return Chat(self, task_id, instructions)
 
     def with_tools(self, tools: Sequence[ToolLike]) -> "Agent":
         """The same loaded model, with other tools."""
@@ -150,7 +154,7 @@ class Agent:
 class Chat:
     """One conversation, one question at a time. Close it to free its sandbox and the model's cache."""
 
-    def __init__(self, agent: Agent, task_id: str = "") -> None:
+    def __init__(self, agent: Agent, task_id: str = "", instructions: str = "") -> None:
         self._agent = agent
         self._task_id = task_id
         self._images = Gallery()
@@ -158,8 +162,20 @@ class Chat:
         self._earlier: list[Exchange] = []
         self._toolbox = Toolbox(agent.tools)
         self._conversation = agent.policy.open()
-        if system := Prompts(agent.profile, self._toolbox.specs, self._images).system():
-            self._conversation.observe(system)
+        self._prompts = Prompts(agent.profile, self._toolbox.specs, self._images)
+        system = self._prompts.system()
+        if text := "\n\n".join(map(str, [*(system.parts if system else ()), clean(instructions)])).strip():
+            self._conversation.observe(Message("system", [text]))
+
+    def recall(self, question: str, images: Images = (), *, answer: str) -> None:
+        """Add a question that was answered elsewhere to the history, without running the model."""
+        inputs = self._add_inputs(question, images)
+        turn = f"<answer>{defuse(clean(answer), TAGS)}</answer>"
+        self._conversation.observe(self._prompts.question(question, inputs))
+        self._conversation.observe(Message("assistant", [turn]))  # type: ignore[arg-type]
+        self._earlier.append(
+            Exchange(clean(question), clean(answer), "answer", (Step(turn),), Usage(), inputs)
+        )
 
     def ask(
         self, question: str, images: Images = (), *, stop: Stop | None = None, seed: int | None = None
@@ -170,8 +186,7 @@ class Chat:
         self, question: str, images: Images = (), *, stop: Stop | None = None, seed: int | None = None
     ) -> Generator[Event, None, None]:
         agent, settings = self._agent, self._agent.settings
-        inputs = [self._images.add(picture).id for picture in perceive(question, images, settings)]
-        self._default_image = inputs[0] if inputs else self._default_image
+        inputs = self._add_inputs(question, images)
         context = ToolContext(
             images=self._images,
             question=clean(question),
@@ -202,6 +217,12 @@ class Chat:
     def close(self) -> None:
         self._toolbox.close()
         self._conversation.close()
+
+    def _add_inputs(self, question: str, images: Images) -> tuple[str, ...]:
+        pictures = perceive(question, images, self._agent.settings)
+        inputs = tuple(self._images.add(picture).id for picture in pictures)
+        self._default_image = inputs[0] if inputs else self._default_image
+        return inputs
 
     def __enter__(self) -> Self:
         return self

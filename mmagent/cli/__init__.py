@@ -14,6 +14,7 @@ from mmagent.cli.console import err, printable, show_notices
 from mmagent.cli.doctor import doctor
 from mmagent.cli.eval import eval_command
 from mmagent.cli.options import with_agent_options
+from mmagent.cli.serve import mcp, serve
 from mmagent.errors import InputError, MMAgentError
 
 app = typer.Typer(
@@ -25,6 +26,8 @@ app = typer.Typer(
 app.command()(with_agent_options(ask))
 app.command("eval")(with_agent_options(eval_command))
 app.command()(compare)
+app.command()(with_agent_options(serve))
+app.command()(with_agent_options(mcp))
 app.command()(with_agent_options(doctor))
 app.add_typer(index.app, name="index")
 app.add_typer(data.app, name="data")

@@ -1,0 +1,203 @@
+"""Read the body of a chat completion request, and refuse what the agent cannot honour."""
+
+import json
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic_core import from_json
+
+from mmagent.agent import MAX_QUESTION_CHARS
+from mmagent.service.errors import ApiError
+
+MAX_MESSAGES = 1000
+MAX_PARTS = 1000
+MAX_JSON_VALUES = 2_000_000
+
+# These never change an answer.
+_IGNORED = frozenset(
+    (
+        *("user", "metadata", "safety_identifier", "service_tier", "prediction", "parallel_tool_calls"),
+        *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+    )
+)
+# Clients send these unasked, with a value that means "off". Only that value passes.
+_OFF: dict[str, tuple[Any, ...]] = {
+    "n": (1,),
+    "tools": ([],),
+    "functions": ([],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "logit_bias": ({},),
+    "frequency_penalty": (0,),
+    "presence_penalty": (0,),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+    "store": (False,),
+}
+
+
+class _Text(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class _Link(BaseModel):
+    url: str
+
+
+class _Image(BaseModel):
+    type: Literal["image_url"]
+    image_url: Annotated[
+        _Link, BeforeValidator(lambda link: {"url": link} if isinstance(link, str) else link)
+    ]
+
+
+def _as_parts(content: object) -> object:
+    return [{"type": "text", "text": content or ""}] if isinstance(content, str | None) else content
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Annotated[
+        list[Annotated[_Text | _Image, Field(discriminator="type")]],
+        Field(max_length=MAX_PARTS, fail_fast=True),
+        BeforeValidator(_as_parts),
+    ] = []
+    tool_calls: Any = None
+    function_call: Any = None
+
+
+class _StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class Parameters(BaseModel):
+    messages: list[_Message] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    model: str | None = None
+    stream: bool = False
+    stream_options: _StreamOptions = _StreamOptions()
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    stop: Annotated[
+        list[str],
+        Field(max_length=16),
+        BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
+    ] = []
+
+
+@dataclass
+class Round:
+    """What the user said, and what the assistant replied."""
+
+    question: str = ""
+    images: dict[str, str] = field(default_factory=dict)
+    """URLs, by their place in the request."""
+    answer: str = ""
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    parameters: Parameters
+    instructions: str
+    rounds: list[Round]
+    """The last has no answer yet."""
+
+
+def read_request(body: bytes, max_images: int) -> ChatRequest:
+    parameters = _parameters(_json_object(body))
+    instructions, rounds = _conversation(parameters.messages)
+    if (images := sum(len(each.images) for each in rounds)) > max_images:
+        raise _invalid("messages", f"{images} images are more than the limit of {max_images}")
+    if len(instructions) + sum(len(each.question) + len(each.answer) for each in rounds) > MAX_QUESTION_CHARS:
+        raise _invalid("messages", f"the text is longer than the limit of {MAX_QUESTION_CHARS:,} characters")
+    return ChatRequest(parameters, instructions, rounds)
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
+    # Counted before parsing, since each `{},` of a body would become an object thirty times its size.
+    if sum(map(body.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
+        raise ApiError(413, "request_too_large", f"The body holds more than {MAX_JSON_VALUES:,} values.")
+    try:
+        value = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        problem = "it is nested more than 200 levels deep" if "recursion" in str(error) else error
+        raise ApiError(400, "invalid_json", f"The body cannot be read as JSON: {problem}.") from None
+    if not isinstance(value, dict):
+        raise ApiError(400, "invalid_json", "The body must be a JSON object.")
+    return value
+
+
+def _parameters(body: dict[str, Any]) -> Parameters:
+    given = {name: value for name, value in body.items() if value is not None and name not in _IGNORED}
+    for name, value in given.items():
+        if name not in Parameters.model_fields and value not in _OFF.get(name, ()):
+            remedy = f", or set it to {json.dumps(_OFF[name][0])}" if name in _OFF else ""
+            problem = f"This server does not support {name[:60]!r}. Leave it out{remedy}."
+            raise ApiError(400, "unsupported_parameter", problem, name[:60])
+    try:
+        return Parameters.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        # After a part's index, pydantic repeats its type.
+        steps = first["loc"][:4] + first["loc"][5:]
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+        problem = "Input should be an object" if first["type"] == "model_type" else first["msg"]
+        raise _invalid(place.lstrip("."), problem[:300]) from None
+
+
+def _conversation(messages: list[_Message]) -> tuple[str, list[Round]]:
+    """System messages become the instructions wherever they stand, and neighbours of one role are joined."""
+    instructions, rounds, images_before = "", [Round()], 0
+    for index, message in enumerate(messages):
+        place = f"messages[{index}]"
+        images = {
+            f"{place}.content[{number}].image_url": part.image_url.url.strip()
+            for number, part in enumerate(message.content)
+            if isinstance(part, _Image)
+        }
+        if message.tool_calls or message.function_call:
+            raise _invalid(place, "a client's tool calls are not supported: the agent runs its own tools")
+        if images and message.role != "user":
+            raise _invalid(place, "only a user message may hold images")
+        text = _text(message.content, images_before)
+        images_before += len(images)
+        if message.role == "assistant":
+            rounds[-1].answer = _joined(rounds[-1].answer, text)
+        elif message.role == "user":
+            if rounds[-1].answer:
+                rounds.append(Round())
+            rounds[-1].question = _joined(rounds[-1].question, text)
+            rounds[-1].images |= images
+        else:
+            instructions = _joined(instructions, text)
+    if rounds[-1].answer or not (rounds[-1].question or rounds[-1].images):
+        raise _invalid("messages", "the conversation must end with a user message that has text or an image")
+    return instructions, rounds
+
+
+def _text(parts: list[_Text | _Image], images_before: int) -> str:
+    """Prompts put images first, so where text stands between images, their ids keep their places in it."""
+    parts = [part for part in parts if isinstance(part, _Image) or part.text.strip()]
+    interleaved = [kind for kind, _ in groupby(map(type, parts))].count(_Image) > 1
+    lines = []
+    for part in parts:
+        if isinstance(part, _Text):
+            lines.append(part.text)
+        elif interleaved:
+            lines.append(f"[image_{(images_before := images_before + 1)}]")
+    return "\n".join(lines)
+
+
+def _joined(before: str, after: str) -> str:
+    return "\n\n".join(filter(None, (before, after)))
+
+
+def _invalid(place: str, problem: str) -> ApiError:
+    return ApiError(400, "invalid_value", f"{place}: {problem}", place)
