@@ -37,12 +37,18 @@ def synth(
     train: Annotated[int, typer.Option(metavar="N", help="Items to train on.")] = 500,
     validation: Annotated[int, typer.Option(metavar="N", help="Items to tune on.")] = 50,
     test: Annotated[int, typer.Option(metavar="N", help="Items to score on.")] = 300,
+    family: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only glance, detail, arithmetic, search or integrated."),
+    ] = None,
 ) -> None:
     """Make the practice set: questions about images, with a corpus to search. Run it again to resume."""
     from mmagent.realx_bench.practice import synthesize
 
     with show_progress() as progress:
-        synthesize(out, seed=seed, train=train, validation=validation, test=test, progress=progress)
+        synthesize(
+            out, seed=seed, train=train, validation=validation, test=test, family=family, progress=progress
+        )
     summary = f"a practice set of {train:,} train, {validation:,} validation and {test:,} test items"
     console.out.print(printable(f"{out}: {summary}"))
 
@@ -151,6 +157,28 @@ def curate(
     console.out.print(printable(f"{counts.cold_start:,} still unsolved: {out / curating.COLD_START}"))
     if counts.undecided:
         console.out.print(f"{counts.undecided:,} undecided because of errors; --retry-failed redoes those")
+
+
+@app.command()
+@with_agent_options
+def rehearse(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The demonstrations. Run again to resume.")],
+    photos: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: 15 photos that come with mmagent.")
+    ] = None,
+    count: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Questions to ask.")] = 300,
+) -> None:
+    """Keep a model's own answers to ordinary questions, to mix into its fine-tuning."""
+    from mmagent.realx_bench.loading import lazy_agent
+    from mmagent.training.data import rehearse as rehearsing
+
+    found = rehearsing.find_photos(photos and photos.expanduser())
+    settings = replace(settings, tools=(), max_corrections=0)
+    with lazy_agent(settings) as agent, resumable() as stop, show_progress() as progress:
+        kept = rehearsing.rehearse(agent, found, out.expanduser(), count, stop, progress)
+    console.out.print(printable(f"{out}: kept {kept:,} of {count:,} answers."))
+    raise typer.Exit(int(not kept))
 
 
 app.command()(data_files.check)

@@ -98,6 +98,10 @@ def draw_emblem(seed: str, side: int = EMBLEM_SIDE) -> Image.Image:
     return emblem.resize((side, side), Image.Resampling.BICUBIC)
 
 
+def photo_file(name: str) -> Path:
+    return Path(__file__).with_name("photos") / f"{name}.jpg"
+
+
 def _draw_sign(sign: Sign) -> Image.Image:
     width, height = sign.size
     layer = Image.new("RGBA", sign.size)
@@ -154,4 +158,4 @@ def _font(name: str, size: float) -> ImageFont.FreeTypeFont:
 
 @functools.lru_cache(maxsize=16)
 def _photo(name: str) -> Image.Image:
-    return load_image(Path(__file__).with_name("photos") / f"{name}.jpg").pixels
+    return load_image(photo_file(name)).pixels

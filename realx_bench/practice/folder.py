@@ -17,9 +17,9 @@ from mmagent.realx_bench.datasets.sources import PRACTICE_FORMAT, PRACTICE_MANIF
 from mmagent.realx_bench.practice import truth
 from mmagent.realx_bench.practice.clubs import bystanders
 from mmagent.realx_bench.practice.drawing import Scene, draw_emblem, draw_scene
-from mmagent.realx_bench.practice.items import plan_item
+from mmagent.realx_bench.practice.items import item_numbers, plan_item
 from mmagent.realx_bench.practice.splits import SPLITS
-from mmagent.realx_bench.practice.truth import Truth
+from mmagent.realx_bench.practice.truth import FAMILY_TOOLS, Truth
 from mmagent.tools.index import build_index
 
 MAX_ITEMS_A_SPLIT = 30_000
@@ -34,6 +34,7 @@ def synthesize(
     train: int = 500,
     validation: int = 50,
     test: int = 300,
+    family: str | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> None:
     """Make a practice set in `out`, or finish one. `progress` gets a stage, a count and a total."""
@@ -43,9 +44,16 @@ def synthesize(
             raise InputError(f"--{split}: must be between 0 and {MAX_ITEMS_A_SPLIT:,}, not {count}")
     if not any(counts.values()):
         raise InputError("--train, --validation and --test are all 0, so there is nothing to make")
-    _claim(out, {"seed": seed, **counts})
+    if family is not None and family not in FAMILY_TOOLS:
+        raise InputError(f"--family: {family!r:.40} is not one of {', '.join(FAMILY_TOOLS)}")
+    if family and max(counts.values()) > (most := MAX_ITEMS_A_SPLIT // len(FAMILY_TOOLS)):
+        raise InputError(f"--family: a split has at most {most:,} items of one family")
+    _claim(out, {"seed": seed, **counts, "family": family})
 
-    splits = {split: [plan_item(seed, split, n) for n in range(count)] for split, count in counts.items()}
+    splits = {
+        split: [plan_item(seed, split, number) for number in item_numbers(count, family)]
+        for split, count in counts.items()
+    }
     items = [item for planned in splits.values() for item in planned]
     # The corpus is never empty, so the search tools open even on a set with no question for them.
     clubs = {club.name: club for split in SPLITS if counts[split] for club in bystanders(seed, split)}
@@ -91,11 +99,14 @@ def read_truth(folder: Path) -> list[Truth]:
     return truths
 
 
-def _claim(out: Path, settings: Mapping[str, int]) -> None:
+def _claim(out: Path, settings: Mapping[str, object]) -> None:
     """Take an empty folder, or one that these same settings began."""
     if (out / PRACTICE_MANIFEST).exists():
         found = read_practice_manifest(out)
-        if other := [f"--{name} {found.get(name)}" for name in settings if found.get(name) != settings[name]]:
+        if names := [name for name in settings if found.get(name) != settings[name]]:
+            other = [
+                f"no --{name}" if found.get(name) is None else f"--{name} {found[name]}" for name in names
+            ]
             advice = "pass the same, or choose a new folder"
             raise InputError(f"{out}: holds a practice set made with {' '.join(other)}; {advice}")
     elif any(path.exists() and not path.is_dir() for path in (out, *out.parents)):

@@ -11,6 +11,7 @@ from mmagent.realx_bench.practice.clubs import FACTS, Club, bystanders, invent_c
 from mmagent.realx_bench.practice.drawing import BOXY_SHAPES, FONTS, SHAPES, Colour, Scene, Sign
 from mmagent.realx_bench.practice.splits import PHOTOS, choose_wording
 from mmagent.realx_bench.practice.truth import FAMILY_TOOLS, GRID, Truth
+from mmagent.types import Box
 
 _FAMILIES = tuple(FAMILY_TOOLS)
 _COLOURS = {
@@ -63,6 +64,13 @@ class Item:
         }
 
 
+def item_numbers(count: int, family: str | None) -> range:
+    """Of a split's first `count` items, or of its first `count` in one family."""
+    if family is None:
+        return range(count)
+    return range(_FAMILIES.index(family), count * len(_FAMILIES), len(_FAMILIES))
+
+
 def plan_item(seed: int, split: str, number: int) -> Item:
     planner = _Planner(seed, split, number)
     return {
@@ -105,10 +113,10 @@ class _Planner:
                 return rng.choice("AEFHKMNPRTWXY") + self._digits(3)
             return self._digits(rng.randint(4, 5))
 
-        thing, tags = self._tags((0.5, 0.7), (0.4, 0.6), SHAPES)
+        thing, tags, others = self._tags((0.5, 0.7), (0.4, 0.6), SHAPES)
         tags = [replace(tag, lines=(text(),)) for tag in tags]
         query = self._word(wordings.READ, what=what, thing=thing)
-        return self._item(query, tags[0].lines[0], tags, thing=thing, seen=tags[0].lines)
+        return self._item(query, tags[0].lines[0], tags, thing=thing, others=others, seen=tags[0].lines)
 
     def arithmetic(self) -> Item:
         rng = self._rng
@@ -136,7 +144,7 @@ class _Planner:
     def integrated(self) -> Item:
         rng = self._rng
         fact, operator = rng.choice(list(wordings.FACT_NOUNS)), rng.choice("**+")
-        thing, tags = self._tags((0.7, 0.8), (0.7, 0.8), BOXY_SHAPES)
+        thing, tags, others = self._tags((0.7, 0.8), (0.7, 0.8), BOXY_SHAPES)
         club = invent_club(self._seed, self._split, 2 * self._round + 1, fact)
         owners = [club, *rng.sample(bystanders(self._seed, self._split), len(tags) - 1)]
         tags = [
@@ -147,7 +155,9 @@ class _Planner:
         query = self._word(wordings.COMBINE[operator], thing=thing, **nouns)
         seen = tags[0].lines
         answer = _calculate(operator, (*seen, club.facts[fact]))
-        return self._item(query, answer, tags, club, thing=thing, seen=seen, operator=operator, fact=fact)
+        return self._item(
+            query, answer, tags, club, thing=thing, others=others, seen=seen, operator=operator, fact=fact
+        )
 
     def _item(
         self, query: str, answer: str, signs: Sequence[Sign], club: Club | None = None, **known: Any
@@ -175,8 +185,8 @@ class _Planner:
 
     def _tags(
         self, across: tuple[float, float], down: tuple[float, float], shapes: Sequence[str]
-    ) -> tuple[str, list[Sign]]:
-        """Tags for small print, each wholly inside a cell of the grid, and what to call the first."""
+    ) -> tuple[str, list[Sign], tuple[tuple[str, Box], ...]]:
+        """What to call the first tag; the tags, each wholly inside a cell; and the others by colour."""
         rng, count = self._rng, self._rng.choice((3, 3, 4))
         colours = [rng.choice(group) for group in rng.sample(_COLOUR_GROUPS, count)]
         cell = (self._size[0] // GRID, self._size[1] // GRID)
@@ -188,7 +198,8 @@ class _Planner:
             )
             height = rng.uniform(*_SMALL_PRINT) * math.sqrt(math.prod(self._size))
             tags.append(replace(tag, text_height=height, plate=rng.random() < 0.6))
-        return f"{colours[0]} {rng.choice(wordings.TAG_NOUNS)}", tags
+        others = tuple(sorted((colour, tag.box) for colour, tag in zip(colours[1:], tags[1:], strict=True)))
+        return f"{colours[0]} {rng.choice(wordings.TAG_NOUNS)}", tags, others
 
     def _sign(
         self,

@@ -11,11 +11,13 @@ from mmagent.images import Picture
 from mmagent.policy import Message, View
 from mmagent.realx_bench.practice.clubs import FACTS
 from mmagent.realx_bench.practice.truth import FAMILY_TOOLS, GRID, Truth
+from mmagent.types import Box
 
 T = TypeVar("T")
 Turns: TypeAlias = Generator[str, Message, T]
 """Yields turns, and is sent the observation that follows each."""
 
+AT_A_GLANCE = "I can see it clearly."
 RECOVERY = "That missed."
 """Opens the thought that follows a slip, and no other."""
 
@@ -55,7 +57,7 @@ class Solver:
         seen = self.truth.seen
         match self.truth.family:
             case "glance":
-                return "I can see it clearly.", seen[0]
+                return AT_A_GLANCE, seen[0]
             case "detail":
                 yield from self._zoom(self.slip)
                 return "Now I can read it.", seen[0]
@@ -72,9 +74,7 @@ class Solver:
                 return (yield from self._calculate(f"{fact} I read {seen[0]}.", seen[0], value))
 
     def _zoom(self, slip: Random | None) -> Turns[Picture]:
-        left, top, right, bottom = self.truth.box
-        row = (top + bottom) * GRID // (2 * self.picture.size[1])
-        column = (left + right) * GRID // (2 * self.picture.size[0])
+        row, column = self._cell(self.truth.box)
         opening = ""
         if slip:
             cells = [divmod(cell, GRID) for cell in range(GRID * GRID)]
@@ -86,11 +86,22 @@ class Solver:
                 return part.picture
         raise _Stuck(f"The crop does not show the {self.truth.thing}.")
 
+    def _cell(self, box: Box) -> tuple[int, int]:
+        (left, top, right, bottom), (width, height) = box, self.picture.size
+        return (top + bottom) * GRID // (2 * height), (left + right) * GRID // (2 * width)
+
     def _crop(self, opening: str, row: int, column: int) -> str:
-        """A small model learns to find things only if it names the place before it writes the box."""
+        """A small model learns to find things only if it names the place before it writes the box.
+
+        Placing the other tags too gives it three times the practice from each image.
+        """
         width, height = self.frame
         edges = (column * width, row * height, (column + 1) * width, (row + 1) * height)
-        thought = f"{opening}The {self.truth.thing} is at the {_PLACES[row][column]}."
+        places = [f"The {self.truth.thing} is at the {_PLACES[row][column]}"]
+        for colour, box in () if opening else self.truth.others:
+            other_row, other_column = self._cell(box)
+            places.append(f"{colour} at the {_PLACES[other_row][other_column]}")
+        thought = f"{opening}{', '.join(places)}."
         return _call(thought, "crop", bbox=[round(edge / GRID) for edge in edges])
 
     def _shows_target(self, crop: Picture) -> bool:

@@ -31,6 +31,8 @@ class Truth:
     """What the question calls the sign that it is about, such as "red tag"."""
     box: Box
     """Where that sign is."""
+    others: tuple[tuple[str, Box], ...] = ()
+    """The colour of each other tag, and where it is."""
     seen: tuple[str, ...] = ()
     """What is printed on it, or its colour if that is asked."""
     operator: str = ""

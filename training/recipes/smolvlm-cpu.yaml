@@ -4,8 +4,8 @@ max_length: 1024
 vary_tools: true
 lora: {rank: 16, alpha: 32}
 trainer:
-  learning_rate: 4.0e-4
-  num_train_epochs: 3
+  learning_rate: 5.0e-4
+  num_train_epochs: 2
   # One row at a time computes no padding, and a CPU gains nothing from more.
   per_device_train_batch_size: 1
   gradient_accumulation_steps: 6

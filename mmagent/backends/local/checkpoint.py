@@ -15,6 +15,7 @@ import transformers
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
+from mmagent.backends.local.attention import choose_attention
 from mmagent.backends.local.families import FAMILIES, Family
 from mmagent.backends.local.hardware import choose_default_model, choose_device, choose_dtype, free_gibibytes
 from mmagent.backends.local.policy import LocalPolicy
@@ -59,6 +60,7 @@ class Checkpoint:
     def load_model(self, merge: bool = False, **options: Any) -> Any:
         """The transformers model, with the adapter inside it. `options` go to `from_pretrained`."""
         options = {"dtype": self.dtype, "device_map": self.device} | options
+        options["attn_implementation"] = choose_attention(self.device, options["dtype"])
         with _explained(f"--model {self.name}"):
             model = transformers.AutoModelForImageTextToText.from_pretrained(self.name, **options)
         if self.adapter is None:

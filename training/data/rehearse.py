@@ -1,0 +1,94 @@
+"""A model's own answers to ordinary questions, as demonstrations, so that learning tools costs it nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+from PIL import ImageOps
+
+from mmagent.agent import Agent
+from mmagent.errors import InputError, MMAgentError
+from mmagent.files import read_config, write_atomically, write_json
+from mmagent.images import Picture, encode, load_image
+from mmagent.realx_bench.practice.drawing import photo_file
+from mmagent.realx_bench.practice.solver import AT_A_GLANCE
+from mmagent.realx_bench.practice.splits import PHOTOS
+from mmagent.realx_bench.run import hold
+from mmagent.realx_bench.runner import Progress
+from mmagent.stop import Stop, Stopped
+from mmagent.tools.builtin import built_in_specs
+from mmagent.training.data.questions import ordinary_question
+from mmagent.trajectory import FILE_NAME, Trajectory
+from mmagent.types import Step
+
+FORMAT = 1
+RECORD = "rehearsal.json"
+
+_QUESTIONS_A_VIEW = 4
+_LEFT_OUT = "left_out.txt"
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".heic", ".avif", ".tif", ".tiff", ".bmp")
+
+
+def find_photos(folder: Path | None) -> list[Path]:
+    """Those in `folder`, at any depth, or else the backgrounds of the practice set's training split."""
+    if folder is None:
+        return [photo_file(name) for name in PHOTOS["train"]]
+    photos = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in _SUFFIXES)
+    if not photos:
+        raise InputError(f"--photos {folder}: not a folder with images in it")
+    return photos
+
+
+def rehearse(
+    agent: Agent, photos: Sequence[Path], out: Path, count: int, stop: Stop, progress: Progress
+) -> int:
+    """Ask `count` questions with no tools, or the rest of them. Returns how many answers are kept."""
+    if not (out / RECORD).is_file() and any(out.glob("[!.]*")):
+        raise InputError(f"--out {out}: it is not empty, and is not a rehearsal; choose another")
+    plain = agent.with_tools([])
+    with hold(out):
+        _claim(out, plain, photos)
+        folders = [out / f"{number:05}" for number in range(count)]
+        for number, folder in enumerate(folders):
+            if not any((folder / name).exists() for name in (FILE_NAME, _LEFT_OUT)):
+                _keep(_ask(plain, photos, number, stop), folder)
+            progress("Asking", number + 1, count)
+    return sum((folder / FILE_NAME).exists() for folder in folders)
+
+
+def _claim(out: Path, agent: Agent, photos: Sequence[Path]) -> None:
+    sizes = [[photo.name, photo.stat().st_size] for photo in photos]
+    record = {"format": FORMAT, "model": dict(agent.policy.fingerprint), "photos": sizes}
+    if (out / RECORD).is_file() and read_config(out / RECORD) != record:
+        raise InputError(f"{out} holds a rehearsal with another model or other photos; choose another --out")
+    write_json(out / RECORD, record)
+
+
+def _ask(agent: Agent, photos: Sequence[Path], number: int, stop: Stop) -> Trajectory:
+    view = number // _QUESTIONS_A_VIEW
+    picture = _part_of(load_image(photos[view % len(photos)]), Random(f"view {view}"))
+    question = ordinary_question(Random(f"question {number}"))
+    return agent.ask(question, [picture], stop=stop, task_id=f"ordinary-{number:05}")
+
+
+def _part_of(photo: Picture, rng: Random) -> Picture:
+    """So that a few photos make many different pictures."""
+    width, height = (max(1, round(side * rng.uniform(0.55, 1))) for side in photo.size)
+    left, top = rng.randint(0, photo.size[0] - width), rng.randint(0, photo.size[1] - height)
+    part = photo.pixels.crop((left, top, left + width, top + height))
+    return load_image(encode(ImageOps.mirror(part) if rng.random() < 0.5 else part, "JPEG"))
+
+
+def _keep(trajectory: Trajectory, folder: Path) -> None:
+    """As an agent that has every tool, and needs none, would have said it."""
+    if trajectory.stop_reason == "cancelled":
+        raise Stopped
+    if trajectory.stop_reason == "error":
+        raise MMAgentError(f"{trajectory.error}. What was finished is kept; run it again to resume.")
+    if trajectory.answer is None or len(trajectory.steps) > 1:
+        write_atomically(folder / _LEFT_OUT, f"No whole answer in one turn to: {trajectory.question}\n")
+        return
+    thought = trajectory.steps[0].thought or AT_A_GLANCE
+    step = Step(f"<think>{thought}</think><answer>{trajectory.answer}</answer>", thought=thought)
+    replace(trajectory, steps=(step,), tools=built_in_specs()).save(folder)
