@@ -1,1 +1,1 @@
-"""The Gradio demo."""
+"""The page behind `mmagent demo`."""

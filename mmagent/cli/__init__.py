@@ -11,6 +11,7 @@ from mmagent.cli import data, index, train
 from mmagent.cli.ask import ask
 from mmagent.cli.compare import compare
 from mmagent.cli.console import err, printable, show_notices
+from mmagent.cli.demo import demo
 from mmagent.cli.doctor import doctor
 from mmagent.cli.eval import eval_command
 from mmagent.cli.options import with_agent_options
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(with_agent_options(ask))
+app.command()(with_agent_options(demo))
 app.command("eval")(with_agent_options(eval_command))
 app.command()(compare)
 app.command()(with_agent_options(serve))

@@ -1,35 +1,64 @@
-"""One trajectory as HTML with no script: thoughts, calls, results, and crop boxes drawn on their images."""
+"""One trajectory as HTML with no script, finished or under way: thoughts, calls, results and the answer."""
 
 import json
-from collections.abc import Callable
-from functools import cache
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+from markupsafe import Markup
+from pygments import highlight  # type: ignore[import-untyped]
+from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
+from pygments.lexers.python import PythonLexer  # type: ignore[import-untyped]
 
 from mmagent.images import Picture, data_url, shrink
+from mmagent.protocol.parser import parse_turn
 from mmagent.realx_bench.report.templating import asset, template
-from mmagent.trajectory import Trajectory
-from mmagent.types import ToolCall
+from mmagent.realx_bench.report.wording import clip
+from mmagent.trajectory import Exchange, Trajectory
+from mmagent.types import Answer, Hit, Step, ToolCall, ToolResult
 
 MAX_TEXT_CHARS = 6000
+MAX_SOURCES = 6
+
+TOOL_TITLES = {
+    "crop": "Crop",
+    "python": "Python",
+    "search": "Search",
+    "image_search": "Image search",
+    "visit": "Visit",
+}
+_ENDINGS = {
+    "max_turns": "It ran out of turns.",
+    "max_tokens": "It ran out of tokens.",
+    "max_images": "It was shown as many images as it may see.",
+    "max_seconds": "It ran out of time.",
+    "malformed": "Too many of its turns were malformed.",
+    "cancelled": "It was stopped.",
+}
+_HALF_A_CLOSING = re.compile(r"(?:<[/a-z_]{0,10}|\n``?)\Z")
+_WEB_HOST = re.compile(r"https?://(?:[^/\\?#]*@)?(?:www\.)?([^/\\?#\s]+)", re.IGNORECASE)
 
 
 def thumbnail_url(picture: Picture, longest_side: int = 900) -> str:
     return data_url(shrink(picture.pixels, longest_side), "JPEG", quality=72)
 
 
-def render_trajectory(trajectory: Trajectory, source: Callable[[Picture], str] = thumbnail_url) -> str:
-    """A fragment for a page that includes `trajectory_css()`. `source` gives an image's `src`."""
-    crops: dict[str | None, list[Picture]] = {}
-    for picture in trajectory.images.values():
-        if picture.box:
-            crops.setdefault(picture.parent, []).append(picture)
-    return template("trajectory.html").render(
-        exchanges=(*trajectory.earlier, trajectory),
-        images=trajectory.images,
-        crops=crops,
-        source=cache(source),
-        arguments=_arguments,
-        limit=MAX_TEXT_CHARS,
-    )
+def render_trajectory(
+    trajectory: Trajectory, source: Callable[[Picture], str] = thumbnail_url, writing: str | None = None
+) -> Markup:
+    """A fragment for a page that includes `trajectory_css()`. `source` gives an image's `src`.
+
+    While the episode runs, `writing` is what there is of the model's next turn.
+    """
+    draft = None if writing is None else _draft(writing, trajectory)
+    macros = _macros(images=trajectory.images, source=cache(source))
+    return Markup(macros.conversation((*trajectory.earlier, trajectory), draft))
+
+
+def render_outcome(exchange: Exchange, title: str, running: bool = False) -> Markup:
+    """Only the answer, with its sources and cost."""
+    return Markup(_macros().outcome(exchange, title, "" if running else None))
 
 
 def trajectory_css() -> str:
@@ -37,7 +66,70 @@ def trajectory_css() -> str:
     return asset("trajectory.css")
 
 
+def _macros(**context: object) -> Any:
+    helpers = {"arguments": _arguments, "code": _code, "crops_in": _crops, "sources": _sources, "host": _host}
+    words = {"titles": TOOL_TITLES, "endings": _ENDINGS, "limit": MAX_TEXT_CHARS}
+    return template("trajectory.html").make_module(helpers | words | context)
+
+
+def _draft(text: str, trajectory: Trajectory) -> tuple[Step, str]:
+    """An unfinished turn as a step, and the start of its answer."""
+    turn = parse_turn(_HALF_A_CLOSING.sub("", text) + "\n", trajectory.tools)
+    if isinstance(turn.action, tuple):
+        return Step(text, thought=turn.thought, calls=turn.action), ""
+    if not isinstance(turn.action, Answer) or turn.action.text.startswith("<"):
+        return Step(text, thought=turn.thought), ""
+    if turn.action.tagged or turn.thought:
+        return Step(text, thought=turn.thought), turn.action.text
+    return Step(text, thought=turn.action.text), ""  # a chat template may have opened the thought
+
+
 def _arguments(call: ToolCall) -> str:
-    if call.name == "python" and isinstance(code := call.arguments.get("code"), str):
-        return code
-    return json.dumps(call.arguments, ensure_ascii=False)
+    values = list(call.arguments.values())
+    if not values or _code(call):
+        return ""
+    if call.name not in TOOL_TITLES:
+        return json.dumps(call.arguments, ensure_ascii=False)
+    return " · ".join(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)
+
+
+def _code(call: ToolCall) -> Markup | None:
+    code = call.arguments.get("code")
+    return (
+        _highlighted(clip(code, MAX_TEXT_CHARS)) if call.name == "python" and isinstance(code, str) else None
+    )
+
+
+@lru_cache(256)  # a live page draws the same code many times a second
+def _highlighted(code: str) -> Markup:
+    return Markup(highlight(code, PythonLexer(), HtmlFormatter(nowrap=True, classprefix="mm-py-")).rstrip())
+
+
+def _crops(exchange: Exchange, images: Mapping[str, Picture]) -> dict[str | None, list[Picture]]:
+    """Those that this exchange made, by the id of the image they were cut from."""
+    crops: dict[str | None, list[Picture]] = {}
+    for result in _results(exchange):
+        for picture in filter(None, map(images.get, result.images)):
+            if picture.box:
+                crops.setdefault(picture.parent, []).append(picture)
+    return crops
+
+
+def _sources(exchange: Exchange) -> list[Hit]:
+    """Each page that the model opened, the first result of each search, and others that hold the answer."""
+    pages: dict[str, Hit] = {}
+    for result in _results(exchange):
+        for rank, hit in enumerate(result.hits):
+            if rank == 0 or (exchange.answer and exchange.answer in f"{hit.title} {hit.snippet}"):
+                pages.setdefault(hit.url, hit)
+    return list(pages.values())[-MAX_SOURCES:]
+
+
+def _results(exchange: Exchange) -> list[ToolResult]:
+    return [result for step in exchange.steps if step.observation for result in step.observation.results]
+
+
+def _host(url: str) -> str | None:
+    """None unless it is a web address, the only kind that becomes a link."""
+    found = _WEB_HOST.match(url)
+    return found[1] if found else None

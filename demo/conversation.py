@@ -1,0 +1,120 @@
+"""One visitor's questions to one agent, and the limits on them."""
+
+import math
+from collections.abc import Collection, Generator, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+
+from mmagent.agent import Agent
+from mmagent.demo.examples import Example
+from mmagent.demo.kits import Kit
+from mmagent.demo.run import Progress, Run
+from mmagent.errors import InputError
+from mmagent.events import Event
+from mmagent.files import clean, read_bytes
+from mmagent.images import MAX_FILE_BYTES, Gallery, Picture, load_image
+from mmagent.stop import Stop
+from mmagent.trajectory import Exchange, Trajectory
+from mmagent.types import Usage
+
+MAX_IMAGES_A_QUESTION = 8
+MAX_IMAGE_PIXELS = 64_000_000
+MAX_CONVERSATION_PIXELS = 256_000_000
+MAX_QUESTIONS = 50
+
+
+def read_images(files: Sequence[Path]) -> list[Picture]:
+    """Errors name the file as its sender knows it."""
+    if len(files) > MAX_IMAGES_A_QUESTION:
+        raise InputError(f"a question takes at most {MAX_IMAGES_A_QUESTION} images, not {len(files)}")
+    pictures = []
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"{file.name} is no longer on the server; attach it again")
+        try:
+            pictures.append(load_image(read_bytes(file, MAX_FILE_BYTES), max_pixels=MAX_IMAGE_PIXELS))
+        except InputError as error:
+            raise InputError(f"could not use {file.name}{str(error).removeprefix('the image')}") from None
+        _check_size(pictures)
+    return pictures
+
+
+def _check_size(pictures: Collection[Picture]) -> None:
+    if sum(math.prod(picture.size) for picture in pictures) > MAX_CONVERSATION_PIXELS:
+        raise InputError(f"a conversation holds at most {MAX_CONVERSATION_PIXELS / 1e6:g} MP of images")
+
+
+class Conversation:
+    def __init__(
+        self, kit: Kit, chosen: Collection[str], example: Example | None, question: str, images: list[Picture]
+    ) -> None:
+        self.kit, self.example = kit, example
+        self._agent = kit.with_only(chosen)
+        self._chat = self._agent.chat()
+        self.run = self._start(question, images, None)
+        self.comparison: Run | None = None
+        """The latest question, put to the same model with no tools."""
+
+    @property
+    def trajectory(self) -> Trajectory:
+        return self.run.progress.trajectory
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.run, self.comparison] if self.comparison else [self.run]
+
+    @property
+    def busy(self) -> bool:
+        return not all(run.over.is_set() for run in self.runs)
+
+    @property
+    def inputs(self) -> list[Picture]:
+        """The visitor's own images, without crops, figures or search results."""
+        trajectory = self.trajectory
+        return [trajectory.images[i] for each in (*trajectory.earlier, trajectory) for i in each.inputs]
+
+    def has_tools(self, chosen: Collection[str]) -> bool:
+        """The model is told its tools at the start, so a conversation cannot change them."""
+        return self.kit.with_only(chosen).tools == self._agent.tools
+
+    def follow_up(self, question: str, images: list[Picture]) -> None:
+        before = self.trajectory
+        if self.run.crashed:
+            raise InputError("this conversation broke, and cannot go on. Start a new one")
+        if len(before.earlier) + 1 >= MAX_QUESTIONS:
+            raise InputError(f"a conversation takes at most {MAX_QUESTIONS} questions. Start a new one")
+        _check_size([*before.images.values(), *images])
+        self.run, self.comparison = self._start(question, images, before), None
+
+    def compare(self) -> None:
+        bare, trajectory = self._agent.with_tools([]), self.trajectory
+        self.comparison = Run(Progress(trajectory), lambda stop: _ask_again(bare, trajectory, stop))
+
+    def close(self) -> None:
+        for run in self.runs:
+            run.end()
+        self._chat.close()
+
+    def _start(self, question: str, images: list[Picture], before: Trajectory | None) -> Run:
+        """Until the episode reports, the page shows it as it would be if it were stopped now."""
+        gallery = Gallery()
+        earlier: tuple[Exchange, ...] = ()
+        if before:
+            earlier = (*before.earlier, Exchange(*(getattr(before, each.name) for each in fields(Exchange))))
+            for picture in before.images.values():
+                gallery.add(picture, picture.parent, picture.box)
+        inputs = tuple(gallery.add(picture).id for picture in images)
+        asked = Trajectory(clean(question), None, "cancelled", (), Usage(), inputs, earlier=earlier)
+        specs = tuple(tool.spec for tool in self._agent.tools)
+        start = Progress(replace(asked, tools=specs, images=dict(gallery)))
+        return Run(start, lambda stop: self._chat.stream(question, images, stop=stop))
+
+
+def _ask_again(agent: Agent, trajectory: Trajectory, stop: Stop) -> Generator[Event, None, None]:
+    """Earlier questions are asked too, since a follow-up means nothing without them."""
+    with agent.chat() as chat:
+        for exchange in trajectory.earlier:
+            chat.ask(exchange.question, [trajectory.images[i] for i in exchange.inputs], stop=stop)
+        yield from chat.stream(
+            trajectory.question, [trajectory.images[i] for i in trajectory.inputs], stop=stop
+        )

@@ -1,0 +1,313 @@
+"""The page's components, and what each of them does."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import gradio as gr
+
+from mmagent.agent import Agent, perceive
+from mmagent.demo import traces
+from mmagent.demo.conversation import Conversation, read_images
+from mmagent.demo.examples import Examples
+from mmagent.demo.kits import example_kit, own_kit
+from mmagent.demo.views import file_url, parts, picture_url
+from mmagent.demo.visitors import Visitor, Visitors
+from mmagent.errors import InputError, MMAgentError
+from mmagent.images import SUFFIXES, Picture, load_image
+from mmagent.realx_bench.report.trajectory import TOOL_TITLES
+from mmagent.trajectory import Trajectory
+
+FRAME_SECONDS = 0.12
+
+Updates: TypeAlias = dict[Any, Any]
+
+_EMPTY: dict[str, Any] = {"text": "", "files": []}
+_BUSY = "the agent is still working. Wait, or press Stop"
+_FIRST_PROMPT = "Drop or paste an image, and ask about it"
+_CHOOSE_EXAMPLE = """element.addEventListener("click", (event) => {
+  const card = event.target.closest("[data-example]");
+  if (card) trigger("select", {index: Number(card.dataset.example), value: null});
+});"""
+_DOWNLOAD = (
+    '(href) => { if (href) Object.assign(document.createElement("a"), {href, download: ""}).click(); }'
+)
+
+_html = partial(gr.HTML, js_on_load=None, apply_default_css=False)
+
+
+class _Expired(InputError):
+    def __init__(self) -> None:
+        super().__init__("that conversation has expired. Your next question starts a new one")
+
+
+class Page:
+    """One object serves everybody. All that belongs to a person is in their `Visitor`."""
+
+    def __init__(self, agent: Agent, examples: Examples, folder: Path, kept: Path) -> None:
+        self.visitors = Visitors(folder)
+        self._examples, self._kept = examples.items, kept
+        self._own = own_kit(agent)
+        self._practice = example_kit(self._own, examples.index) if examples.index else self._own
+        with gr.Blocks(title="mmagent", analytics_enabled=False, delete_cache=(600, 3600)) as self.blocks:
+            self._lay_out(folder / "examples", examples.problem)
+            self._wire()
+        self.blocks.queue(default_concurrency_limit=None, api_open=False)
+
+    def _lay_out(self, folder: Path, problem: str | None) -> None:
+        model = self._own.agent.policy.fingerprint
+        _html(parts().header(model), elem_id="header")
+        self.trace = _html("", elem_id="trace")
+        with gr.Row(elem_id="actions", visible=False) as self.actions:
+            self.compare = gr.Button("Compare without tools", elem_id="compare")
+            self.download = gr.Button("Download trace", elem_id="download")
+            self.keep = gr.Button("Keep as a training example", elem_id="keep")
+        with gr.Column(elem_id="dock"):
+            self.notice = _html("", elem_id="notice")
+            self.camera = gr.Image(
+                sources=["webcam"],
+                type="filepath",
+                format="jpeg",
+                webcam_options=gr.WebcamOptions(mirror=False),
+                show_label=False,
+                visible=False,
+                elem_id="camera",
+            )
+            self.box = gr.MultimodalTextbox(
+                label="Question",
+                show_label=False,
+                placeholder=_FIRST_PROMPT,
+                file_count="multiple",
+                file_types=["image", *sorted(SUFFIXES)],
+                max_lines=6,
+                max_plain_text_length=1 << 30,  # or a long paste would become a file
+                elem_id="box",
+            )
+            with gr.Row(elem_id="controls"):
+                names = list(dict.fromkeys([*self._practice.names, *self._own.names]))
+                self.tools = gr.CheckboxGroup(
+                    [(self._tool_label(name), name) for name in names],
+                    value=names,
+                    label="Tools",
+                    show_label=False,
+                    container=False,
+                    elem_id="tools",
+                )
+                self.photograph = gr.Button("Camera", elem_id="photograph")
+                self.open = gr.UploadButton("Open trace", file_count="multiple", elem_id="open")
+                self.new = gr.Button("New conversation", elem_id="new")
+        self.searches = _html(parts().searches(self._own, False), elem_id="searches")
+        cards = [
+            (
+                each,
+                picture_url(folder, load_image(each.image), 480),
+                [*filter(self._practice.off.get, each.tools)],
+            )
+            for each in self._examples
+        ]
+        self.cards = gr.HTML(
+            parts().examples(cards, problem, model, self._own, self._practice),
+            js_on_load=_CHOOSE_EXAMPLE,
+            apply_default_css=False,
+            elem_id="examples",
+        )
+        self.link = gr.Textbox(visible="hidden")
+        self.camera_is_on = gr.State(False)
+
+    def _tool_label(self, name: str) -> str:
+        return TOOL_TITLES.get(name, name) + ("" if name in self._own.names else " (examples only)")
+
+    def _wire(self) -> None:
+        shown = [self.trace, self.actions, self.compare, self.keep, self.notice, self.box, self.searches]
+        quietly: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+        again: dict[str, Any] = {"trigger_mode": "multiple", **quietly}
+        self.box.submit(self._ask, [self.box, self.tools, self.trace], shown, **quietly)
+        self.box.stop(self._stop, **again)
+        self.cards.select(self._ask_example, self.tools, shown, **again)
+        self.tools.input(self._warn_of_new_tools, self.tools, self.notice, **again)
+        self.compare.click(self._compare, None, shown, **quietly)
+        self.keep.click(self._keep, None, self.notice, **quietly)
+        packed = self.download.click(self._pack, None, [self.link, self.notice], **quietly)
+        packed.success(None, self.link, js=_DOWNLOAD, **quietly)
+        self.open.upload(self._open, self.open, shown, **quietly)
+        self.new.click(self._start_over, None, shown, **quietly)
+        camera = [self.camera, self.camera_is_on]
+        self.photograph.click(_toggle_camera, self.camera_is_on, camera, **quietly)
+        self.camera.input(_attach_photo, [self.camera, self.box], [self.box, *camera], **quietly)
+        self.blocks.unload(self._leave)
+
+    def _ask(
+        self, message: dict[str, Any] | None, chosen: list[str], on_show: str | None, request: gr.Request
+    ) -> Iterator[Updates]:
+        question, files = (message["text"].strip(), message["files"]) if message else ("", [])
+        try:
+            visitor = self.visitors.get(_session(request))
+            if not question and not files:
+                raise InputError("type a question, or attach an image")
+            images = perceive(question, read_images([*map(Path, files)]), self._own.agent.settings)
+            with visitor.lock:
+                if on_show and not visitor.trajectory:
+                    raise _Expired
+                told = self._begin(visitor, question, images, chosen)
+        except _Expired as error:
+            yield self._at_rest(None) | self._refusal(error)
+        except MMAgentError as error:
+            yield self._refusal(error)
+        else:
+            yield from self._watch(visitor, told, value=_EMPTY)
+
+    def _begin(self, visitor: Visitor, question: str, images: list[Picture], chosen: list[str]) -> str:
+        """Go on with the conversation where that is possible. Otherwise start one, and say why."""
+        current, kit, example, told = visitor.conversation, self._own, None, ""
+        if visitor.busy:
+            raise InputError(_BUSY)
+        if current and current.kit is not self._own and images:
+            told = "Your image started a new conversation, away from the examples' index."
+        elif current and current.has_tools(chosen):
+            current.follow_up(question, images)
+            return ""
+        elif current:
+            kit, told = current.kit, "The tools changed, so this is a new conversation."
+            images = perceive(question, images or current.inputs, kit.agent.settings)
+            same = current.example and current.example.question == question
+            example = current.example if same else None
+        visitor.clear()
+        visitor.conversation = Conversation(kit, chosen, example, question, images)
+        return told
+
+    def _ask_example(
+        self, chosen: list[str], picked: gr.SelectData, request: gr.Request
+    ) -> Iterator[Updates]:
+        try:
+            visitor = self.visitors.get(_session(request))
+            example = self._examples[picked.index]
+            kit, images = self._practice if example.answer else self._own, read_images([example.image])
+            with visitor.lock:
+                visitor.clear()
+                visitor.conversation = Conversation(kit, chosen, example, example.question, images)
+        except MMAgentError as error:
+            yield self._refusal(error)
+        else:
+            yield from self._watch(visitor)
+
+    def _compare(self, request: gr.Request) -> Iterator[Updates]:
+        visitor = self.visitors.find(_session(request))
+        if not visitor or not visitor.conversation:
+            yield self._refusal(_Expired())
+            return
+        with visitor.lock:
+            if visitor.conversation and not visitor.busy:
+                visitor.conversation.compare()
+        yield from self._watch(visitor)
+
+    def _watch(self, visitor: Visitor, told: str = "", **box: Any) -> Iterator[Updates]:
+        """Draw the conversation until it rests, or until another takes its place."""
+        if not (conversation := visitor.conversation):
+            return
+        run = conversation.runs[-1]
+        drawn = run.progress
+        yield self._at_rest(visitor, told) | {
+            self.actions: gr.update(visible=False),
+            self.box: gr.update(submit_btn=False, stop_btn="Stop", **box),
+        }
+        while not run.over.wait(FRAME_SECONDS) and visitor.conversation is conversation:
+            changed, drawn = run.progress is not drawn, run.progress
+            if changed:
+                yield {self.trace: _drawing(visitor)}
+        yield gr.skip() if visitor.busy else self._at_rest(visitor, told)
+
+    def _at_rest(self, visitor: Visitor | None, told: str = "") -> Updates:
+        conversation, trajectory = (visitor.conversation, visitor.trajectory) if visitor else (None, None)
+        kit = conversation.kit if conversation else self._own
+        can_compare = conversation and conversation.trajectory.tools and not conversation.comparison
+        prompt = "Ask a follow-up" if conversation else _FIRST_PROMPT
+        return {
+            self.trace: _drawing(visitor) if visitor else "",
+            self.actions: gr.update(visible=trajectory is not None),
+            self.compare: gr.update(visible=bool(can_compare)),
+            self.keep: gr.update(visible=bool(trajectory and trajectory.answer is not None)),
+            self.notice: parts().notice(told) if told else "",
+            self.box: gr.update(submit_btn=True, stop_btn=False, placeholder=prompt),
+            self.searches: parts().searches(kit, kit is not self._own),
+        }
+
+    def _refusal(self, error: MMAgentError | OSError) -> Updates:
+        text = str(error).rstrip(".")
+        return {self.notice: parts().notice(f"{text[:1].upper()}{text[1:]}.", failed=True)}
+
+    def _warn_of_new_tools(self, chosen: list[str], request: gr.Request) -> str:
+        visitor = self.visitors.find(_session(request))
+        if visitor and visitor.conversation and not visitor.conversation.has_tools(chosen):
+            return str(parts().notice("With other tools, your next question starts anew on the same images."))
+        return ""
+
+    def _finished(self, request: gr.Request) -> tuple[Visitor, Trajectory]:
+        visitor = self.visitors.get(_session(request))
+        if visitor.busy:
+            raise InputError(_BUSY)
+        if not (trajectory := visitor.trajectory):
+            raise _Expired
+        return visitor, trajectory
+
+    def _pack(self, request: gr.Request) -> Updates:
+        try:
+            visitor, trajectory = self._finished(request)
+            return {self.link: file_url(traces.pack(trajectory, visitor.folder))}
+        except (MMAgentError, OSError) as error:
+            return self._refusal(error) | {self.link: ""}
+
+    def _keep(self, request: gr.Request) -> Updates:
+        try:
+            visitor, trajectory = self._finished(request)
+            traces.keep(trajectory, self._kept)
+        except (MMAgentError, OSError) as error:
+            return self._refusal(error)
+        told = f"Kept. To train on it: mmagent train sft --data {self._kept} --out runs/tuned"
+        return {self.notice: parts().notice(told)}
+
+    def _open(self, files: Sequence[str] | None, request: gr.Request) -> Updates:
+        try:
+            visitor = self.visitors.get(_session(request))
+            trajectory = traces.open_trace([*map(Path, files or ())])
+        except (MMAgentError, OSError) as error:
+            return self._refusal(error)
+        with visitor.lock:
+            visitor.clear()
+            visitor.opened = trajectory
+        return self._at_rest(visitor)
+
+    def _start_over(self, request: gr.Request) -> Updates:
+        if visitor := self.visitors.find(_session(request)):
+            visitor.clear()
+        return self._at_rest(visitor)
+
+    def _stop(self, request: gr.Request) -> None:
+        if visitor := self.visitors.find(_session(request)):
+            visitor.stop()
+
+    def _leave(self, request: gr.Request) -> None:
+        self.visitors.leave(_session(request))
+
+
+def _session(request: gr.Request) -> str:
+    if not request.session_hash:
+        raise InputError("this request names no session. Reload the page")
+    return request.session_hash
+
+
+def _drawing(visitor: Visitor) -> str:
+    source, conversation, opened = partial(picture_url, visitor.folder), visitor.conversation, visitor.opened
+    if conversation:
+        comparison = conversation.comparison and conversation.comparison.progress
+        return str(parts().conversation(conversation.run.progress, comparison, conversation.example, source))
+    return str(parts().opened(opened, source)) if opened else ""
+
+
+def _toggle_camera(is_on: bool) -> tuple[Any, bool]:
+    return gr.update(visible=not is_on, value=None), not is_on
+
+
+def _attach_photo(photo: str | None, message: dict[str, Any] | None) -> tuple[Any, Any, bool]:
+    message = message or _EMPTY
+    return message | {"files": [*message["files"], *filter(None, [photo])]}, *_toggle_camera(is_on=True)

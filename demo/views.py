@@ -1,0 +1,69 @@
+"""The parts of the page that are HTML. Every value put into them is escaped."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from mmagent.files import write_atomically
+from mmagent.images import Picture, encode, shrink
+from mmagent.realx_bench.report.templating import template
+from mmagent.realx_bench.report.trajectory import TOOL_TITLES, render_outcome, render_trajectory
+from mmagent.realx_bench.report.wording import clip
+
+LONGEST_SIDE = 1600
+
+_EXPECTATIONS = {
+    "starter": "This is a tiny model, taught to use the tools on practice tasks like the examples. Expect it to "
+    "slip now and then. On other photos it mostly answers from one look, and it was not taught follow-ups or "
+    "several images. For real work, start the demo with a larger --model.",
+    "untuned": "This is a tiny model that was never taught to call a tool, so it answers from one look and "
+    "guesses at small print. To watch an agent at work, start the demo with an --adapter or a larger --model.",
+    "other": "The model decides for itself when to use a tool, and it can be wrong: check its steps and sources.",
+}
+
+
+def asset(name: str) -> Path:
+    return Path(str(files(__package__) / "assets" / name))
+
+
+@cache
+def parts() -> Any:
+    """The macros of `parts.html`."""
+    loaded = template("trajectory.html").environment.from_string(asset("parts.html").read_text("utf-8"))
+    helpers = {"trajectory_of": render_trajectory, "outcome_of": render_outcome, "model_name": model_name}
+    return loaded.make_module({"titles": TOOL_TITLES, "expectation": expectation, **helpers})
+
+
+def model_name(fingerprint: Mapping[str, Any]) -> str:
+    """Without its owner or folder. A fingerprint from an opened trace can hold anything."""
+    name, adapter = (
+        clip(Path(str(fingerprint.get("name", "an unknown model"))).name, 80),
+        _adapter(fingerprint),
+    )
+    return f"{name} + {clip(adapter, 40)}" if adapter else name
+
+
+def expectation(fingerprint: Mapping[str, Any]) -> str:
+    adapter = _adapter(fingerprint)
+    untuned = not adapter and fingerprint["name"].startswith("HuggingFaceTB/SmolVLM")
+    return _EXPECTATIONS["starter" if adapter == "starter" else "untuned" if untuned else "other"]
+
+
+def file_url(file: Path) -> str:
+    return f"gradio_api/file={quote(file.as_posix())}"
+
+
+def picture_url(folder: Path, picture: Picture, longest_side: int = LONGEST_SIDE) -> str:
+    """A copy with no metadata. As a file it is sent once, however often the page is drawn again."""
+    file = folder / f"{picture.digest[:24]}.jpg"
+    if not file.exists():
+        write_atomically(file, encode(shrink(picture.pixels, longest_side), "JPEG", quality=88))
+    return file_url(file)
+
+
+def _adapter(fingerprint: Mapping[str, Any]) -> str:
+    adapter = fingerprint.get("adapter")
+    return str(adapter.get("name", "")) if isinstance(adapter, Mapping) else ""

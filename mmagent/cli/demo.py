@@ -1,0 +1,66 @@
+"""`mmagent demo`"""
+
+import math
+import os
+import sys
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mmagent.cli.console import err, out
+from mmagent.cli.waiting import show_progress, stop_on_signal
+from mmagent.errors import InputError, require_extra
+from mmagent.settings import Settings
+from mmagent.stop import Stopped
+
+PASSWORD_VARIABLE = "MMAGENT_DEMO_PASSWORD"
+
+
+def demo(
+    settings: Settings,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=65535, help="Default: the first free one from 7860.")
+    ] = None,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    login: Annotated[
+        str | None, typer.Option(metavar="USER", help=f"Ask for this name, and for ${PASSWORD_VARIABLE}.")
+    ] = None,
+    keep: Annotated[Path, typer.Option(metavar="DIR", help="Where kept examples go.")] = Path("runs/kept"),
+    browser: Annotated[bool, typer.Option(help="Open the page, when run from a desktop's terminal.")] = True,
+) -> None:
+    """Open a web page where you ask about images and watch the agent work."""
+    password = os.environ.get(PASSWORD_VARIABLE, "")
+    if login is not None and not (login.strip() and password):
+        raise InputError(f"--login needs a user name, and a password in {PASSWORD_VARIABLE}")
+    if password and not login:
+        raise InputError(f"{PASSWORD_VARIABLE} is set, so name the user with --login, or unset it")
+    if keep.exists() and not keep.is_dir():
+        raise InputError(f"--keep {keep}: this is a file, not a folder")
+    require_extra("demo", "The demo", "gradio", "pygments")
+    from mmagent.agent import Agent
+    from mmagent.demo.examples import make_examples
+    from mmagent.demo.server import check_address, is_loopback, running
+
+    check_address(host, port)
+    if not login and not is_loopback(host):
+        err.print("With no --login, anyone who can reach this machine can use the agent.", style="yellow")
+    with Agent.from_settings(settings) as agent:
+        with show_progress() as progress:
+            examples = make_examples(settings.cache_folder, progress)
+        credentials = (login.strip(), password) if login else None
+        with stop_on_signal() as stop, running(agent, examples, keep, host, port, credentials) as url:
+            out.print(f"The demo is at {url} (Ctrl-C ends it)")
+            if browser and _has_desktop():
+                webbrowser.open(url)
+            with suppress(Stopped):
+                stop.sleep(math.inf)
+
+
+def _has_desktop() -> bool:
+    """Without one, `webbrowser` would start a text browser in this terminal."""
+    return out.is_terminal and (
+        sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ})
+    )

@@ -1,0 +1,136 @@
+import json
+import zipfile
+from dataclasses import replace
+
+import pytest
+from lxml import html
+
+from mmagent import Agent, InputError
+from mmagent.demo import conversation, traces
+from mmagent.demo.visitors import MAX_VISITORS, Visitors
+from mmagent.realx_bench.report.trajectory import render_trajectory
+from mmagent.tools.crop import crop_tool
+from mmagent.tools.python.tool import SPEC
+from mmagent.types import Hit, Observation, Step, ToolCall, ToolResult
+from tests.pictures import quadrants
+from tests.scripted import ScriptedPolicy, answer, call, code
+
+
+@pytest.fixture(scope="module")
+def trajectory():
+    policy = ScriptedPolicy([call("crop", bbox=[0, 0, 100, 100]), answer("Red")])
+    return Agent(policy, [crop_tool()]).ask("Which colour?", [quadrants()])
+
+
+@pytest.fixture
+def members(trajectory, tmp_path):
+    with zipfile.ZipFile(traces.pack(trajectory, tmp_path)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def zipped(folder, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(folder / "trace.zip", "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return [folder / "trace.zip"]
+
+
+def edited(**changes):
+    def edit(members):
+        return members | {"trajectory.json": json.dumps(json.loads(members["trajectory.json"]) | changes)}
+
+    return edit
+
+
+@pytest.mark.parametrize("prefix", ["", "my trace/", "windows\\", "../../", "{folder}/"])
+def test_a_zip_opens_however_it_was_repacked_and_writes_nowhere_else(trajectory, members, tmp_path, prefix):
+    (folder := tmp_path / "outside").mkdir()
+    moved = {prefix.format(folder=folder) + name: content for name, content in members.items()}
+    opened = traces.open_trace(zipped(tmp_path, moved | {"__MACOSX/._trajectory.json": b"junk"}))
+    assert opened == trajectory and opened.images["image_2"].digest == trajectory.images["image_2"].digest
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda members: {"notes.txt": b""}, "holds no trajectory.json"),
+        (lambda members: {"trajectory.json": members["trajectory.json"]}, "image_1.png is missing"),
+        (lambda members: members | {"b/trajectory.json": b"{}"}, "one trace at a time"),
+        (lambda members: members | {"image_1.png": b"text"}, "image_1.png: not a readable"),
+        (lambda members: members | {"trajectory.json": b"[" * 100_000}, "not valid JSON"),
+        (lambda members: members | {"trajectory.json": b" " * (9 << 20)}, "limit of 8 MiB"),
+        (lambda members: members | {str(n): b"" for n in range(300)}, "256 files"),
+        (edited(format=2), "newer mmagent"),
+        (edited(steps="none"), "steps"),
+        (edited(inputs=["image_1"] * 6000), "more than 5,000"),
+        (edited(usage={"generated_tokens": 10**400}), "too large"),
+        (edited(images={"image_1": {"file": "../image_1.png"}}), "not the name of an image"),
+        (edited(images={"../image_1": {"file": "image_1.png"}}), "same folder"),
+    ],
+)
+def test_a_bad_trace_is_refused_with_its_cause_and_no_path(members, tmp_path, change, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        traces.open_trace(zipped(tmp_path, change(members)))
+    assert "/tmp" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("limit", "cause"), [("MAX_BYTES", "unpacked"), ("MAX_PIXELS", "over the limit")])
+def test_a_small_zip_cannot_unpack_into_much(members, tmp_path, monkeypatch, limit, cause):
+    with pytest.raises(InputError, match="other than deflate"):
+        traces.open_trace(zipped(tmp_path, members, zipfile.ZIP_BZIP2))
+    monkeypatch.setattr(traces, limit, 1000)
+    with pytest.raises(InputError, match=cause):
+        traces.open_trace(zipped(tmp_path, members))
+
+
+def test_only_answers_are_kept_and_each_once(trajectory, tmp_path):
+    assert traces.keep(trajectory, tmp_path) == traces.keep(trajectory, tmp_path)
+    with pytest.raises(InputError, match="ends in an answer"):
+        traces.keep(replace(trajectory, answer=None), tmp_path)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_uploads_are_limited_in_number_and_pixels(tmp_path, monkeypatch):
+    quadrants().save(file := tmp_path / "a.png")
+    with pytest.raises(InputError, match="at most 8 images"):
+        conversation.read_images([file] * 9)
+    monkeypatch.setattr(conversation, "MAX_CONVERSATION_PIXELS", 100_000)
+    with pytest.raises(InputError, match="a conversation holds at most"):
+        conversation.read_images([file] * 2)
+    monkeypatch.setattr(conversation, "MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(InputError, match=r"use a\.png: 400x200 pixels is outside the limit"):
+        conversation.read_images([file])
+
+
+def test_a_newcomer_to_a_full_demo_takes_the_place_of_one_who_left(tmp_path):
+    visitors = Visitors(tmp_path)
+    for number in range(MAX_VISITORS):
+        visitors.get(str(number))
+    visitors.leave("7")
+    visitors.get("new")
+    assert [number for number in range(MAX_VISITORS) if not visitors.find(str(number))] == [7]
+
+
+@pytest.mark.parametrize(
+    ("turn", "selector", "shown"),
+    [
+        (code("print(12)"), "//pre", "print(12)"),
+        (answer("Light red"), "//p[contains(@class, 'mm-answer')]", "Light red"),
+        (call("crop", bbox=[1, 2, 3, 4]), "//code", "[1, 2, 3, 4]"),
+    ],
+)
+def test_a_turn_is_drawn_at_every_length_without_its_tags(trajectory, turn, selector, shown):
+    asked = replace(trajectory, steps=(), inputs=(), tools=(*trajectory.tools, SPEC))
+    for length in range(len(turn) + 1):
+        drawn = html.fromstring(render_trajectory(asked, writing=turn[:length]))
+        assert not {"<", "`"} & set(drawn.text_content()), turn[:length]
+    assert drawn.xpath(selector)[0].text_content() == shown
+
+
+def test_only_web_addresses_become_links(trajectory):
+    urls = ["javascript:alert(1)", "local://a.txt", "data:text/html,a", 'https://example.org/"x']
+    result = ToolResult(hits=tuple(Hit("Red", url) for url in urls))
+    step = Step("", Observation("", results=(result,)), calls=(ToolCall("search"),))
+    drawn = html.fromstring(render_trajectory(replace(trajectory, steps=(step,))))
+    assert set(drawn.xpath("//a/@href")) == {urls[-1]}
