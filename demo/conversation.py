@@ -64,10 +64,6 @@ class Conversation:
         return [self.run, self.comparison] if self.comparison else [self.run]
 
     @property
-    def busy(self) -> bool:
-        return not all(run.over.is_set() for run in self.runs)
-
-    @property
     def inputs(self) -> list[Picture]:
         """The visitor's own images, without crops, figures or search results."""
         trajectory = self.trajectory

@@ -25,7 +25,8 @@ Updates: TypeAlias = dict[Any, Any]
 
 _EMPTY: dict[str, Any] = {"text": "", "files": []}
 _BUSY = "the agent is still working. Wait, or press Stop"
-_FIRST_PROMPT = "Drop or paste an image, and ask about it"
+_FIRST_PROMPT = "Drop an image here, and ask"
+_NEXT_PROMPT = "Ask a follow-up"
 _CHOOSE_EXAMPLE = """element.addEventListener("click", (event) => {
   const card = event.target.closest("[data-example]");
   if (card) trigger("select", {index: Number(card.dataset.example), value: null});
@@ -123,7 +124,7 @@ class Page:
         quietly: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
         again: dict[str, Any] = {"trigger_mode": "multiple", **quietly}
         self.box.submit(self._ask, [self.box, self.tools, self.trace], shown, **quietly)
-        self.box.stop(self._stop, **again)
+        self.box.stop(self._stop, None, shown, **again)
         self.cards.select(self._ask_example, self.tools, shown, **again)
         self.tools.input(self._warn_of_new_tools, self.tools, self.notice, **again)
         self.compare.click(self._compare, None, shown, **quietly)
@@ -209,7 +210,7 @@ class Page:
         drawn = run.progress
         yield self._at_rest(visitor, told) | {
             self.actions: gr.update(visible=False),
-            self.box: gr.update(submit_btn=False, stop_btn="Stop", **box),
+            self.box: gr.update(submit_btn=False, stop_btn="Stop", placeholder=_NEXT_PROMPT, **box),
         }
         while not run.over.wait(FRAME_SECONDS) and visitor.conversation is conversation:
             changed, drawn = run.progress is not drawn, run.progress
@@ -221,7 +222,7 @@ class Page:
         conversation, trajectory = (visitor.conversation, visitor.trajectory) if visitor else (None, None)
         kit = conversation.kit if conversation else self._own
         can_compare = conversation and conversation.trajectory.tools and not conversation.comparison
-        prompt = "Ask a follow-up" if conversation else _FIRST_PROMPT
+        prompt = _NEXT_PROMPT if conversation else _FIRST_PROMPT
         return {
             self.trace: _drawing(visitor) if visitor else "",
             self.actions: gr.update(visible=trajectory is not None),
@@ -259,8 +260,7 @@ class Page:
 
     def _keep(self, request: gr.Request) -> Updates:
         try:
-            visitor, trajectory = self._finished(request)
-            traces.keep(trajectory, self._kept)
+            traces.keep(self._finished(request)[1], self._kept)
         except (MMAgentError, OSError) as error:
             return self._refusal(error)
         told = f"Kept. To train on it: mmagent train sft --data {self._kept} --out runs/tuned"
@@ -282,9 +282,12 @@ class Page:
             visitor.clear()
         return self._at_rest(visitor)
 
-    def _stop(self, request: gr.Request) -> None:
+    def _stop(self, request: gr.Request) -> Updates:
+        """It draws the page itself, since a lost connection may have ended `_watch`."""
         if visitor := self.visitors.find(_session(request)):
-            visitor.stop()
+            for run in visitor.runs:
+                run.end()
+        return self._at_rest(visitor)
 
     def _leave(self, request: gr.Request) -> None:
         self.visitors.leave(_session(request))

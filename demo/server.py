@@ -61,6 +61,7 @@ def running(
             footer_links=[],
             share=False,
             ssr_mode=False,
+            num_workers=0,
             mcp_server=False,
             run_history=False,
             enable_monitoring=False,

@@ -16,12 +16,16 @@ from mmagent.realx_bench.report.wording import clip
 LONGEST_SIDE = 1600
 
 _EXPECTATIONS = {
-    "starter": "This is a tiny model, taught to use the tools on practice tasks like the examples. Expect it to "
-    "slip now and then. On other photos it mostly answers from one look, and it was not taught follow-ups or "
-    "several images. For real work, start the demo with a larger --model.",
-    "untuned": "This is a tiny model that was never taught to call a tool, so it answers from one look and "
-    "guesses at small print. To watch an agent at work, start the demo with an --adapter or a larger --model.",
-    "other": "The model decides for itself when to use a tool, and it can be wrong: check its steps and sources.",
+    "starter": (
+        "This is a tiny model, taught to use the tools on practice tasks like the examples. Expect it to "
+        "slip now and then. On other photos it mostly answers from one look, and it was not taught "
+        "follow-ups or several images. For real work, start the demo with a larger --model."
+    ),
+    "untuned": (
+        "This is a tiny model that was never taught to call a tool, so it answers from one look and guesses "
+        "at small print. To watch an agent at work, start the demo with an --adapter or a larger --model."
+    ),
+    "other": "The model decides when to use a tool, and it can be wrong: check its steps and its sources.",
 }
 
 

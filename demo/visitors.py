@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from mmagent.demo.conversation import Conversation
+from mmagent.demo.run import Run
 from mmagent.errors import MMAgentError
 from mmagent.trajectory import Trajectory
 
@@ -30,11 +31,15 @@ class Visitor:
         return conversation.trajectory if (conversation := self.conversation) else self.opened
 
     @property
+    def runs(self) -> list[Run]:
+        return conversation.runs if (conversation := self.conversation) else []
+
+    @property
     def busy(self) -> bool:
-        return bool((conversation := self.conversation) and conversation.busy)
+        return not all(run.over.is_set() for run in self.runs)
 
     def stop(self) -> None:
-        for run in conversation.runs if (conversation := self.conversation) else ():
+        for run in self.runs:
             run.stop.cancel()
 
     def clear(self) -> None:

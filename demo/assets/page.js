@@ -29,10 +29,14 @@
   let following = false;
   let wasWorking = false;
   const letGo = () => (following = false);
-  addEventListener("wheel", (event) => event.deltaY < 0 && letGo(), { passive: true });
+  addEventListener("wheel", (event) => (event.deltaY < 0 || !wasWorking) && letGo(), { passive: true });
   addEventListener("touchmove", letGo, { passive: true });
   addEventListener("pointerdown", letGo);
-  addEventListener("keydown", (event) => ["PageUp", "ArrowUp", "Home"].includes(event.key) && letGo());
+  addEventListener("click", ({ target }) => {
+    if (target.closest(".card, #actions button")) following = true;
+    if (target.closest("#new")) scrollTo(0, 0);
+  });
+  addEventListener("keydown", (event) => /^(Page|Arrow|Home|End)/.test(event.key) && letGo());
 
   function follow() {
     const working = Boolean(find(".mm-live, .comparison .mm-waiting"));
@@ -40,7 +44,7 @@
     wasWorking = working;
     if (!following || !find(".mm-trajectory")) return;
     const end = (find("#actions") ?? find("#trace")).getBoundingClientRect().bottom;
-    scrollBy({ top: end + find("#dock").offsetHeight + 40 - innerHeight });
+    scrollBy({ top: end + find("#dock").offsetHeight + 64 - innerHeight });
   }
   new ResizeObserver(follow).observe(document.body);
   new MutationObserver(follow).observe(document.body, { childList: true, subtree: true });

@@ -79,7 +79,8 @@ def test_the_command_asks_for_a_login_keeps_searches_apart_and_ends_cleanly(exam
             text=True,
         )
         try:
-            assert (url := f"http://127.0.0.1:{port}/") in process.stdout.readline()
+            url = f"http://127.0.0.1:{port}/"
+            assert url in process.stdout.readline()
             page = visit(url)
             assert page.request.get(f"{url}config").status == 401
             page.fill("input[type=text]", "ada")

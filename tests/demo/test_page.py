@@ -94,9 +94,9 @@ def demo(tmp_path_factory):
     with serve(searxng) as search, pytest.MonkeyPatch.context() as patch:
         patch.setattr(server, "SWEEP_SECONDS", 0.1)
         settings = Settings(search_url=search.url, code_timeout=600)
-        with Agent(policy, make_tools(settings), load_profile(coords="relative"), settings) as agent:
-            with server.running(agent, Examples(photo_examples()), kept) as url:
-                yield SimpleNamespace(url=url, policy=policy, kept=kept, search=search)
+        agent = Agent(policy, make_tools(settings), load_profile(coords="relative"), settings)
+        with agent, server.running(agent, Examples(photo_examples()), kept) as url:
+            yield SimpleNamespace(url=url, policy=policy, kept=kept, search=search)
 
 
 @pytest.fixture
@@ -180,9 +180,11 @@ def test_every_shape_of_message_works_and_a_follow_up_keeps_its_images(page):
 def test_images_come_by_paste_drop_and_camera(page):
     deliver = """([kind, content]) => {
         const data = new DataTransfer();
-        data.items.add(new File([Uint8Array.from(atob(content), c => c.charCodeAt(0))], "a.png", {type: "image/png"}));
+        const bytes = Uint8Array.from(atob(content), c => c.charCodeAt(0));
+        data.items.add(new File([bytes], "a.png", {type: "image/png"}));
         const options = {bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data};
-        document.querySelector("h1").dispatchEvent(new (kind == "drop" ? DragEvent : ClipboardEvent)(kind, options));
+        const event = new (kind == "drop" ? DragEvent : ClipboardEvent)(kind, options);
+        document.querySelector("h1").dispatchEvent(event);
     }"""
     attached = page.locator("#box .thumbnail-item:has(.delete-button)")
     page.fill("#box textarea", "Which?")
