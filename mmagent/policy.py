@@ -31,7 +31,7 @@ class View:
 
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user"]
+    role: Literal["system", "user", "assistant"]
     parts: Sequence[str | View]
     from_user: bool = True
     """False for an observation, whose images go first when a server limits their number."""

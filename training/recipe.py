@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
@@ -15,6 +15,7 @@ from mmagent.files import read_config
 FOLDER = Path(__file__).with_name("recipes")
 
 _Positive = Annotated[int, Field(gt=0)]
+_Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Paths = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
@@ -34,7 +35,9 @@ class Lora:
 @with_config(_EXACT_KEYS)
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """docs/training.md describes each key."""
+    """For SFT. docs/training.md describes each key."""
+
+    stage: ClassVar[str] = "sft"
 
     model: str
     data: _Paths
@@ -48,36 +51,78 @@ class Recipe:
     cache_features: bool = True
     load_in_4bit: bool = False
     lora: Lora | None = Lora()
+    save_in_16_bits: bool = False
     trainer: Mapping[str, Any] = field(default_factory=dict)
 
 
-def built_in() -> list[str]:
-    return sorted(path.stem for path in FOLDER.glob("*.yaml"))
+@with_config(_EXACT_KEYS)
+@dataclass(frozen=True, kw_only=True)
+class Reward:
+    accuracy: _Weight = 0.8
+    format: _Weight = 0.2
+    tool_cost: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    function: str | None = None
+
+
+@with_config(_EXACT_KEYS)
+@dataclass(frozen=True, kw_only=True)
+class RlRecipe:
+    """docs/rl.md describes each key."""
+
+    stage: ClassVar[str] = "rl"
+
+    data: _Paths
+    out: str
+    split: str | None = None
+    skip_bad_rows: bool = False
+    agent: Mapping[str, Any] = field(default_factory=dict)
+    reward: Reward = Reward()
+    resample: Annotated[int, Field(ge=0, le=100)] = 0
+    concurrency: _Positive = 64
+    sample_steps: _Positive = 10
+    lora: Lora = Lora()
+    save_in_16_bits: bool = False
+    trainer: Mapping[str, Any] = field(default_factory=dict)
+
+
+R = TypeVar("R", Recipe, RlRecipe)
+
+
+def built_in(stage: str = "sft") -> list[str]:
+    return sorted(path.stem for path in (FOLDER / stage).glob("*.yaml"))
+
+
+def find_recipe(source: str, stage: str) -> Path:
+    if source.lower() in built_in(stage):
+        return FOLDER / stage / f"{source.lower()}.yaml"
+    if not (path := Path(source).expanduser()).exists():
+        raise InputError(f"{source}: neither a file nor one of the recipes {', '.join(built_in(stage))}")
+    return path
 
 
 def load_recipe(source: str | None, overrides: Sequence[str] = (), **given: Any) -> Recipe:
     """`source` is a built-in name or a file, an override is `lora.rank=8`, and `given` outranks both."""
-    values = read_config(_find(source)) if source else {}
+    return _load(Recipe, source, overrides, given)
+
+
+def load_rl_recipe(source: str | None, overrides: Sequence[str] = (), **given: Any) -> RlRecipe:
+    return _load(RlRecipe, source, overrides, given)
+
+
+def _load(kind: type[R], source: str | None, overrides: Sequence[str], given: Mapping[str, Any]) -> R:
+    values = read_config(find_recipe(source, kind.stage)) if source else {}
     for override in overrides:
         _apply(values, override)
     values |= {key: value for key, value in given.items() if value}
     try:
-        return TypeAdapter(Recipe).validate_python(values)
+        return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
-        raise InputError(f"{source or 'the recipe'}: {_explain(error.errors()[0])}") from None
+        raise InputError(f"{source or 'the recipe'}: {_explain(error.errors()[0], kind)}") from None
 
 
 def unknown_key(key: str, known: Sequence[str]) -> str:
     guess = difflib.get_close_matches(key.rpartition(".")[2], known, n=1)
     return f"unknown key {key!r}" + (f"; try {guess[0]!r}" if guess else "")
-
-
-def _find(source: str) -> Path:
-    if source.lower() in built_in():
-        return FOLDER / f"{source.lower()}.yaml"
-    if not (path := Path(source).expanduser()).exists():
-        raise InputError(f"{source}: neither a file nor one of the recipes {', '.join(built_in())}")
-    return path
 
 
 def _apply(values: dict[str, Any], override: str) -> None:
@@ -95,10 +140,11 @@ def _apply(values: dict[str, Any], override: str) -> None:
     values[last] = value
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def _explain(error: Mapping[str, Any], kind: type) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "missing":
         return f"it names no {key}; pass --{key}"
     if error["type"] == "unexpected_keyword_argument":
-        return unknown_key(key, [each.name for each in fields(Lora if key.startswith("lora.") else Recipe)])
+        section = {"lora": Lora, "reward": Reward}.get(key.rpartition(".")[0], kind)
+        return unknown_key(key, [each.name for each in fields(section)])
     return f"{key}: {error['msg'].lower()}"

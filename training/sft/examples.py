@@ -11,7 +11,6 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
-import torch
 
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
@@ -22,6 +21,7 @@ from mmagent.files import replacing, write_atomically
 from mmagent.policy import Message, View
 from mmagent.protocol.profile import Profile
 from mmagent.settings import Settings
+from mmagent.training.batches import token_columns
 from mmagent.training.data.demonstration import Demonstration, ModelTurn, Transcript, transcript
 from mmagent.training.recipe import Recipe
 from mmagent.trajectory import Trajectory
@@ -29,7 +29,6 @@ from mmagent.types import ToolSpec
 
 log = logging.getLogger(__name__)
 
-IGNORED = -100
 ROWS_IN_A_SHARD = 256
 
 _VIEW = pa.struct(
@@ -124,13 +123,8 @@ class ExampleWriter:
     def _row(self, trace: TokenTrace, entries: Transcript, images: Path) -> dict[str, object]:
         messages = [entry for entry in entries if isinstance(entry, Message)]
         views = [part for message in messages for part in message.parts if isinstance(part, View)]
-        positions = self.family.positions(self.model, torch.tensor([trace.ids]), trace.images)
         return {
-            "input_ids": trace.ids,
-            "labels": [
-                token if own else IGNORED for token, own in zip(trace.ids, trace.sampled, strict=True)
-            ],
-            "positions": positions.reshape(-1, len(trace.ids)).tolist(),  # [axes, length]
+            **token_columns(trace, self.model, self.family),
             "views": [
                 {
                     "file": view.picture.store(images).name,
@@ -145,18 +139,3 @@ class ExampleWriter:
 
 def read_shards(shards: Sequence[Path]) -> datasets.Dataset:
     return datasets.concatenate_datasets([datasets.Dataset.from_file(str(shard)) for shard in shards])
-
-
-def collate(rows: Sequence[dict[str, Any]], pad_id: int) -> dict[str, Any]:
-    def padded(tensors: list[torch.Tensor], value: int) -> torch.Tensor:
-        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=value)
-
-    ids = [torch.tensor(row["input_ids"]) for row in rows]
-    positions = padded([torch.tensor(row["positions"]).T for row in rows], 0).permute(2, 0, 1)
-    return {
-        "input_ids": padded(ids, pad_id),
-        "attention_mask": padded([torch.ones_like(row) for row in ids], 0),
-        "labels": padded([torch.tensor(row["labels"]) for row in rows], IGNORED),
-        "position_ids": positions.squeeze(0),  # [rows, length], or [3, rows, length] for Qwen
-        "views": [view for row in rows for view in row["views"]],
-    }

@@ -3,42 +3,43 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
-
-import torch
+from typing import Any
 
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
 from mmagent.backends.local.tokens import ChatEncoder
-from mmagent.errors import InputError, MMAgentError
+from mmagent.errors import InputError
 from mmagent.protocol.profile import Profile
 from mmagent.realx_bench.run import hold
 from mmagent.realx_bench.runner import Progress
 from mmagent.settings import Settings
+from mmagent.training.arguments import dtype_name
+from mmagent.training.batches import collate
+from mmagent.training.card import write_card
 from mmagent.training.data.demonstration import Demonstration
 from mmagent.training.data.sources import counted, read_demonstrations
+from mmagent.training.folder import RunFolder
+from mmagent.training.model import halve_adapter, lasting_name, load_trainable, lora_config
+from mmagent.training.processes import SealCheckpoints, by_first_process
 from mmagent.training.recipe import Recipe
-from mmagent.training.sft.card import write_card
-from mmagent.training.sft.examples import ExampleWriter, collate, read_shards
-from mmagent.training.sft.folder import RunFolder
-from mmagent.training.sft.model import load_trainable, lora_config
-from mmagent.training.sft.trainer import FeatureTrainer, SealCheckpoints, make_config
+from mmagent.training.sft.examples import ExampleWriter, read_shards
+from mmagent.training.sft.trainer import FeatureTrainer, make_config
 from mmagent.training.sft.vision import FrozenVision
 
 log = logging.getLogger(__name__)
 
 FEATURES_FORMAT = 1
 
-T = TypeVar("T")
-
 
 def train_sft(recipe: Recipe, progress: Progress | None = None) -> Path:
     """Train, or go on from the last checkpoint in `recipe.out`. Every process of a launcher calls it."""
+    if recipe.save_in_16_bits and not recipe.lora:
+        raise InputError("save_in_16_bits is for adapters, and this recipe has no lora")
     folder = RunFolder(Path(recipe.out).expanduser())
     config = make_config(recipe, folder.checkpoints)
     settings = _settings(recipe, config)
@@ -47,7 +48,7 @@ def train_sft(recipe: Recipe, progress: Progress | None = None) -> Path:
         raise InputError(f"{checkpoint.adapter} is an adapter. Merge it first, with `mmagent train merge`.")
     run = _Run(recipe, config, folder, checkpoint, choice_of(checkpoint).profile(settings), progress)
     with ExitStack() as stack:
-        if rows := _by_first_process(config, partial(run.begin, stack)):
+        if rows := by_first_process(config, partial(run.begin, stack)):
             run.train(rows, _features_folder(checkpoint, settings) if recipe.cache_features else None)
     return folder.path
 
@@ -86,7 +87,7 @@ class _Run:
         for name, sources in self.sources.items():
             demonstrations = counted(_read(sources), f"Tokenising the {name} data", self.progress, rows[name])
             write = partial(writer.write, demonstrations, folder.examples / name)
-            tables[name] = read_shards(_by_first_process(self.config, write))
+            tables[name] = read_shards(by_first_process(self.config, write))
         trainer = FeatureTrainer(
             model,
             self.config,
@@ -98,40 +99,26 @@ class _Run:
             peft_config=lora_config(model, recipe.lora) if recipe.lora else None,
             callbacks=[SealCheckpoints(folder, self.profile)],
         )
-        trainer.train(resume_from_checkpoint=_by_first_process(self.config, lambda: folder.last_checkpoint))
+        trainer.train(resume_from_checkpoint=by_first_process(self.config, lambda: folder.last_checkpoint))
         trainer.save_model(str(folder.path))
         if trainer.is_world_process_zero():
             self.profile.save(folder.path)
-            write_card(folder.path, recipe, self.profile, len(tables["training"]), trainer.state)
+            if recipe.save_in_16_bits:
+                halve_adapter(folder.path)
+            facts = {"Demonstrations": f"{len(tables['training']):,}"}
+            write_card(folder.path, recipe, recipe.model, self.profile, facts, trainer.state)
             folder.finish(trainer.state.log_history)
 
 
 def _settings(recipe: Recipe, config: Any) -> Settings:
-    # The adapter stores this name, and must still find its base from another folder.
-    model = str(path.resolve()) if (path := Path(recipe.model).expanduser()).is_dir() else recipe.model
     settings = Settings.resolve(
-        model=model,
+        model=lasting_name(recipe.model),
         profile=recipe.profile,
         max_pixels=recipe.max_pixels,
-        dtype="bfloat16" if config.bf16 else "float16" if config.fp16 else "float32",
+        dtype=dtype_name(config),
         device=str(config.device),
     )
     return replace(settings, adapter=None)  # the user's usual one is for asking
-
-
-def _by_first_process(config: Any, work: Callable[[], T]) -> T:
-    """The others wait, and get its result or its error."""
-    outcome: list[object] = [None]
-    if config.process_index == 0:
-        try:
-            outcome = [work()]
-        except MMAgentError as error:
-            outcome = [error]
-    if config.world_size > 1:
-        torch.distributed.broadcast_object_list(outcome)
-    if isinstance(outcome[0], MMAgentError):
-        raise outcome[0]
-    return cast(T, outcome[0])
 
 
 def _survey(sources: Sequence[str]) -> dict[str, Any]:

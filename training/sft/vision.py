@@ -15,8 +15,7 @@ from mmagent.backends.local.features import encode_image
 from mmagent.files import write_atomically
 from mmagent.images import load_image
 from mmagent.policy import View
-
-LANGUAGE_MODULES = ("text_model", "language_model")
+from mmagent.training.model import LANGUAGE_MODULES
 
 
 class FrozenVision:

@@ -59,17 +59,20 @@ class Checkpoint:
 
     def load_model(self, merge: bool = False, **options: Any) -> Any:
         """The transformers model, with the adapter inside it. `options` go to `from_pretrained`."""
-        options = {"dtype": self.dtype, "device_map": self.device} | options
-        options["attn_implementation"] = choose_attention(self.device, options["dtype"])
+        attention = choose_attention(self.device, options.get("dtype", self.dtype))
+        options = {"dtype": self.dtype, "device_map": self.device, "attn_implementation": attention} | options
         with _explained(f"--model {self.name}"):
             model = transformers.AutoModelForImageTextToText.from_pretrained(self.name, **options)
         if self.adapter is None:
             return model
+        tuned = self.add_adapter(model)
+        return tuned.merge_and_unload() if merge else tuned.get_base_model()
+
+    def add_adapter(self, model: Any, is_trainable: bool = False) -> Any:
         from peft import PeftModel
 
         with _explained(f"--adapter {self.adapter}"):
-            tuned = PeftModel.from_pretrained(model, self.adapter)
-        return tuned.merge_and_unload() if merge else tuned.get_base_model()
+            return PeftModel.from_pretrained(model, str(self.adapter), is_trainable=is_trainable)
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:

@@ -12,8 +12,6 @@ from mmagent.backends.local.families import Family
 from mmagent.backends.local.features import FeatureCache, encoder_outputs
 from mmagent.backends.local.tokens import TokenTrace
 
-_PROMPTS_KEPT = 2
-
 
 @dataclass(eq=False)
 class Row:
@@ -34,9 +32,10 @@ class Row:
 class Decoder:
     """For one thread only."""
 
-    def __init__(self, model: Any, family: Family) -> None:
+    def __init__(self, model: Any, family: Family, prompts_kept: int = 2) -> None:
         self._model = model
         self._family = family
+        self._prompts_kept = prompts_kept
         self.features = FeatureCache(model)
         self.rows: list[Row] = []
         self._batch = BatchCache()
@@ -52,7 +51,7 @@ class Decoder:
             first = Row(row.trace)
             logits = self._extend(first)
             self._recent_prompts[key] = (replace(first, trace=TokenTrace()), logits)
-            if len(self._recent_prompts) > _PROMPTS_KEPT:
+            if len(self._recent_prompts) > self._prompts_kept:
                 self._recent_prompts.popitem(last=False)
         shared, logits = self._recent_prompts[key]
         assert shared.cache is not None

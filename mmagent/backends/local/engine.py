@@ -8,19 +8,28 @@ import threading
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from tokenizers.decoders import DecodeStream
 
 from mmagent.backends.local.decoder import Decoder, Row
 from mmagent.backends.local.sampler import sample
-from mmagent.errors import ServiceError
+from mmagent.errors import MMAgentError, ServiceError
 from mmagent.policy import Sampling
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokenizer: Any
+    """The engine's own copy."""
+    banned: torch.Tensor
+    """True for each token that must never be sampled."""
+    end_ids: Collection[int]
 
 
 @dataclass(eq=False)
@@ -35,7 +44,7 @@ class Turn:
     done: threading.Event = field(default_factory=threading.Event)
     cancelled: bool = False
     truncated: bool = False
-    error: ServiceError | None = None
+    error: MMAgentError | None = None
     tokens: int = 0
     images_encoded: int = 0
 
@@ -43,20 +52,38 @@ class Turn:
         self.random = random.Random(self.sampling.seed)
         self.detokenizer = DecodeStream(skip_special_tokens=False)
 
-    def finish(self, error: ServiceError | None = None) -> None:
+    def append(self, token: int, log_prob: float, vocabulary: Vocabulary) -> bool:
+        """Returns whether the turn is over."""
+        self.row.trace.write(token, log_prob)
+        self.tokens += 1
+        if token in vocabulary.end_ids:
+            return True
+        if piece := self.detokenizer.step(vocabulary.tokenizer, token):
+            self.text += piece
+            self.pieces.put(piece)
+            if ">" in piece and self.sampling.turn_end(self.text) is not None:
+                return True
+        self.truncated = self.tokens >= self.sampling.max_tokens
+        return self.truncated
+
+    def finish(self, error: MMAgentError | None = None) -> None:
         self.error = error
         self.done.set()
         self.pieces.put(None)
 
 
+class TurnTaker(Protocol):
+    """Whatever samples the tokens of turns: this engine, or a server."""
+
+    def submit(self, turn: Turn) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Engine:
-    def __init__(
-        self, decoder: Decoder, tokenizer: Any, banned: torch.Tensor, end_ids: Collection[int]
-    ) -> None:
+    def __init__(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
         self._decoder = decoder
-        self._tokenizer = tokenizer
-        self._banned = banned
-        self._end_ids = end_ids
+        self._vocabulary = vocabulary
         self._waiting: deque[Turn] = deque()
         self._decoding: dict[Row, Turn] = {}
         self._wake = threading.Condition()
@@ -119,26 +146,12 @@ class Engine:
 
     def _choose(self, turns: Sequence[Turn], logits: torch.Tensor) -> None:
         draws = [turn.random.random() for turn in turns]
-        tokens, log_probs = sample(logits, self._banned, [turn.sampling for turn in turns], draws)
+        tokens, log_probs = sample(logits, self._vocabulary.banned, [turn.sampling for turn in turns], draws)
         for turn, token, log_prob in zip(turns, tokens, log_probs, strict=True):
             if math.isnan(log_prob):
                 self._retire(turn, ServiceError("the model's logits overflowed; try --dtype float32"))
-            elif self._append(turn, token, log_prob):
+            elif turn.append(token, log_prob, self._vocabulary):
                 self._retire(turn)
-
-    def _append(self, turn: Turn, token: int, log_prob: float) -> bool:
-        """Returns whether the turn is over."""
-        turn.row.trace.write(token, log_prob)
-        turn.tokens += 1
-        if token in self._end_ids:
-            return True
-        if piece := turn.detokenizer.step(self._tokenizer, token):
-            turn.text += piece
-            turn.pieces.put(piece)
-            if ">" in piece and turn.sampling.turn_end(turn.text) is not None:
-                return True
-        turn.truncated = turn.tokens >= turn.sampling.max_tokens
-        return turn.truncated
 
     def _retire(self, turn: Turn, error: ServiceError | None = None) -> None:
         self._decoder.leave(turn.row)

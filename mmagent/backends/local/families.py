@@ -19,6 +19,8 @@ class ImageInput:
     """What the template's placeholder expands to."""
     tensors: Mapping[str, torch.Tensor]
     """The arguments of `get_image_features`."""
+    pixels: Image.Image
+    """What they were made from."""
 
 
 class Family(ABC):
@@ -55,7 +57,9 @@ class SmolVLM(Family):
             add_special_tokens=False,
             return_tensors="pt",
         )
-        return ImageInput(key, inputs["input_ids"][0].tolist(), {"pixel_values": inputs["pixel_values"]})
+        return ImageInput(
+            key, inputs["input_ids"][0].tolist(), {"pixel_values": inputs["pixel_values"]}, pixels
+        )
 
     def positions(self, model: Any, ids: torch.Tensor, images: Sequence[ImageInput]) -> torch.Tensor:
         return torch.arange(ids.shape[1])[None]
@@ -81,7 +85,7 @@ class QwenVL(Family):
             return_tensors="pt",
         )
         tensors = {name: inputs[name] for name in ("pixel_values", "image_grid_thw")}
-        return ImageInput(key, inputs["input_ids"][0].tolist(), tensors)
+        return ImageInput(key, inputs["input_ids"][0].tolist(), tensors, pixels)
 
     def positions(self, model: Any, ids: torch.Tensor, images: Sequence[ImageInput]) -> torch.Tensor:
         grids = torch.cat([image.tensors["image_grid_thw"] for image in images]) if images else None

@@ -3,7 +3,7 @@
 import copy
 import queue
 import weakref
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from mmagent.backends.local.decoder import Decoder, Row
-from mmagent.backends.local.engine import Engine, Turn
+from mmagent.backends.local.engine import Engine, Turn, TurnTaker, Vocabulary
 from mmagent.backends.local.families import Family
 from mmagent.backends.local.tokens import ChatEncoder, TokenTrace
 from mmagent.policy import ContextFullError, Message, Reply, Sampling
@@ -19,7 +19,13 @@ from mmagent.stop import POLL_SECONDS, Stop
 
 
 class LocalPolicy:
-    def __init__(self, model: Any, family: Family, fingerprint: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        model: Any,
+        family: Family,
+        fingerprint: Mapping[str, Any],
+        make_engine: Callable[[Vocabulary], TurnTaker] | None = None,
+    ) -> None:
         self.model = model
         self.fingerprint = fingerprint
         self.encoder = ChatEncoder(family)
@@ -30,9 +36,9 @@ class LocalPolicy:
         # A sampled image token would have no pixels behind it, and a role marker would forge a turn.
         banned = torch.arange(model.lm_head.out_features) >= len(self.encoder.tokenizer)
         banned[list(self.encoder.control_ids - self.end_ids)] = True
-        # The engine's thread gets a tokenizer of its own.
         tokenizer = copy.deepcopy(self.encoder.tokenizer.backend_tokenizer)
-        self.engine = Engine(Decoder(model, family), tokenizer, banned.to(model.device), self.end_ids)
+        vocabulary = Vocabulary(tokenizer, banned.to(model.device), self.end_ids)
+        self.engine = make_engine(vocabulary) if make_engine else Engine(Decoder(model, family), vocabulary)
         # Frees a dropped model, and runs at exit too: a thread still inside torch would abort the process.
         self._stop_engine = weakref.finalize(self, self.engine.close)
 

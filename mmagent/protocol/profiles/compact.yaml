@@ -25,9 +25,6 @@ observation: |
   {% for result in results %}
   {% for hit in result.hits[:3] %}
   {{ loop.index }}. {{ hit.title }} ({{ hit.url }}){{ ": " ~ hit.snippet | truncate(300) if hit.snippet else "" }}
-  {% if hit.image and loop.first %}
-  {{ hit.image.id }}:{{ hit.image.pixels }}
-  {% endif %}
   {% endfor %}
   {% for text in (result.text, result.stderr) if text and (result.failed or result.tool != "crop") %}
   {{ text.rstrip() }}

@@ -1,5 +1,6 @@
 """The model card beside a trained adapter or model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import yaml
 
 from mmagent.files import write_atomically
 from mmagent.protocol import profile as profiles
-from mmagent.training.recipe import Recipe
+from mmagent.training.recipe import Recipe, RlRecipe
 
 _CARD = """\
 ---
@@ -27,28 +28,41 @@ It expects the prompts and the box convention in `{profile_file}`, which mmagent
 |---|---|
 {table}
 
-A low loss shows only that it imitates its demonstrations. Measure it with `mmagent eval`. The licences of the
-base model and of the data apply.
+These figures come from its own training data. Measure it with `mmagent eval`. The licences of the base model and
+of the data apply.
 """
 
 
-def write_card(folder: Path, recipe: Recipe, profile: profiles.Profile, rows: int, state: Any) -> None:
-    base = Path(recipe.model).name if Path(recipe.model).is_dir() else recipe.model
+_LAST_VALUES = {
+    "sft": {"Last training loss": "loss", "Last validation loss": "eval_loss"},
+    "rl": {"Last mean reward": "reward"},
+}
+
+
+def write_card(
+    folder: Path,
+    recipe: Recipe | RlRecipe,
+    model: str,
+    profile: profiles.Profile,
+    data: Mapping[str, str],
+    state: Any,
+) -> None:
+    base = Path(model).name if Path(model).is_dir() else model
     facts = {
         "Data": ", ".join(f"`{Path(source).name}`" for source in recipe.data),
-        "Demonstrations": f"{rows:,}",
+        **data,
         "Steps": f"{state.global_step:,} ({state.epoch:.1f} epochs)",
         "Profile": f"{profile.name}, {profile.coords} boxes",
     }
-    for label, key in (("Last training loss", "loss"), ("Last validation loss", "eval_loss")):
+    for label, key in _LAST_VALUES[recipe.stage].items():
         if values := [entry[key] for entry in state.log_history if key in entry]:
             facts[label] = f"{values[-1]:.4f}"
     library = "peft" if recipe.lora else "transformers"
-    metadata = {"base_model": base, "library_name": library, "tags": ["mmagent", "trl", "sft"]}
+    metadata = {"base_model": base, "library_name": library, "tags": ["mmagent", "trl", recipe.stage]}
     card = _CARD.format(
         metadata=yaml.safe_dump(metadata),
         name=folder.resolve().name,
-        kind=f"A LoRA adapter (rank {recipe.lora.rank})" if recipe.lora else "The weights",
+        kind="A LoRA adapter" if recipe.lora else "The weights",
         base=base,
         flag="--adapter" if recipe.lora else "--model",
         profile_file=profiles.FILE_NAME,

@@ -1,17 +1,20 @@
 """Load a model for training, with only its language part free to change."""
 
 import importlib.util
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from peft import LoraConfig
 from transformers import BitsAndBytesConfig
 
 from mmagent.backends.local.checkpoint import Checkpoint
 from mmagent.errors import InputError, UnavailableError
+from mmagent.files import write_atomically
 from mmagent.training.recipe import Lora, Recipe
-from mmagent.training.sft.vision import LANGUAGE_MODULES
 
+LANGUAGE_MODULES = ("text_model", "language_model")
 _LANGUAGE = tuple(f"model.{name}." for name in LANGUAGE_MODULES)
 
 
@@ -22,8 +25,12 @@ def load_trainable(checkpoint: Checkpoint, recipe: Recipe) -> Any:
     # moves the model to its device, after FSDP has had the chance to shard it.
     model = checkpoint.load_model(dtype=checkpoint.dtype if recipe.lora else torch.float32, device_map=None)
     for name, parameter in model.named_parameters():
-        parameter.requires_grad_(name.startswith((*_LANGUAGE, "lm_head.")))
+        parameter.requires_grad_(is_language(name))
     return model
+
+
+def is_language(parameter: str) -> bool:
+    return parameter.removeprefix("base_model.model.").startswith((*_LANGUAGE, "lm_head."))
 
 
 def lora_config(model: Any, lora: Lora) -> LoraConfig:
@@ -36,6 +43,18 @@ def lora_config(model: Any, lora: Lora) -> LoraConfig:
         lora_dropout=lora.dropout,
         target_modules=rf".*\.({'|'.join(LANGUAGE_MODULES)})\..*\.({'|'.join(names)})",
     )
+
+
+def lasting_name(model: str) -> str:
+    """An adapter stores its base model's name, and must still find it from another folder."""
+    return str(path.resolve()) if (path := Path(model).expanduser()).is_dir() else model
+
+
+def halve_adapter(folder: Path) -> None:
+    """float16 keeps more digits than bfloat16, and an adapter's weights are too small to overflow it."""
+    file = folder / "adapter_model.safetensors"
+    weights = {name: weight.half() for name, weight in safetensors.torch.load(file.read_bytes()).items()}
+    write_atomically(file, safetensors.torch.save(weights, metadata={"format": "pt"}))
 
 
 def _four_bits(checkpoint: Checkpoint, recipe: Recipe) -> BitsAndBytesConfig:

@@ -3,6 +3,7 @@ model: HuggingFaceTB/SmolVLM-256M-Instruct
 max_length: 1024
 vary_tools: true
 lora: {rank: 16, alpha: 32}
+save_in_16_bits: true
 trainer:
   learning_rate: 5.0e-4
   num_train_epochs: 2

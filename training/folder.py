@@ -11,7 +11,7 @@ from typing import Any
 from mmagent.errors import InputError
 from mmagent.files import read_config, write_json
 from mmagent.protocol.profile import Profile
-from mmagent.training.recipe import Recipe
+from mmagent.training.recipe import Recipe, RlRecipe
 
 FORMAT = 1
 RECORD, LOG = "training.json", "training_log.json"
@@ -19,8 +19,10 @@ RECORD, LOG = "training.json", "training_log.json"
 # These change what is reported or kept, or how it fits in memory, and not the weights. Paths are among
 # them because what they hold is recorded instead.
 _HARMLESS = re.compile(
-    r"recipe\.(model|data|validation|profile|out|cache_features)$|recipe\.trainer\.(logging_|save_|eval_|"
-    r"report_to|run_name|disable_tqdm|dataloader_(num_workers|pin_memory)|per_device_eval_|\w+_checkpointing)"
+    r"recipe\.(model|data|validation|profile|out|cache_features|concurrency|sample_steps)$|"
+    r"recipe\.agent\.|recipe\.trainer\.(logging_|save_|eval_|"
+    r"report_to|run_name|disable_tqdm|dataloader_(num_workers|pin_memory)|vllm_server_|"
+    r"per_device_eval_|\w+_checkpointing)"
 )
 _AFTER_TOKENISING = ("recipe.trainer.", "recipe.lora", "recipe.load_in_4bit", "processes")
 _SEAL = "whole"
@@ -51,9 +53,15 @@ class RunFolder:
         if not (self.path / RECORD).is_file() and any(self.path.glob("[!.]*")):
             raise InputError(f"--out {self.path}: it is not empty, and is not a training run; choose another")
 
-    def begin(self, recipe: Recipe, profile: Profile, **facts: object) -> None:
+    def begin(self, recipe: Recipe | RlRecipe, profile: Profile, **facts: object) -> None:
         """Until there are weights to lose, settings may change, as after a bad row or too large a batch."""
-        described = {"format": FORMAT, "recipe": asdict(recipe), "profile": asdict(profile), **facts}
+        described = {
+            "format": FORMAT,
+            "stage": recipe.stage,
+            "recipe": asdict(recipe),
+            "profile": asdict(profile),
+            **facts,
+        }
         record = json.loads(json.dumps(described, default=str))
         changes = self._changes(record) if (self.path / RECORD).is_file() else {}
         if changes and (self.finished or self.last_checkpoint):
