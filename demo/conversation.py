@@ -64,6 +64,10 @@ class Conversation:
         return [self.run, self.comparison] if self.comparison else [self.run]
 
     @property
+    def compared(self) -> bool:
+        return self.comparison is not None and not self.comparison.stop.cancelled
+
+    @property
     def inputs(self) -> list[Picture]:
         """The visitor's own images, without crops, figures or search results."""
         trajectory = self.trajectory

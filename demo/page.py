@@ -15,6 +15,7 @@ from mmagent.demo.kits import example_kit, own_kit
 from mmagent.demo.views import file_url, parts, picture_url
 from mmagent.demo.visitors import Visitor, Visitors
 from mmagent.errors import InputError, MMAgentError
+from mmagent.files import clean
 from mmagent.images import SUFFIXES, Picture, load_image
 from mmagent.realx_bench.report.trajectory import TOOL_TITLES
 from mmagent.trajectory import Trajectory
@@ -216,12 +217,14 @@ class Page:
             changed, drawn = run.progress is not drawn, run.progress
             if changed:
                 yield {self.trace: _drawing(visitor)}
-        yield gr.skip() if visitor.busy else self._at_rest(visitor, told)
+        with visitor.lock:  # whatever replaces this conversation has then begun, and draws the page itself
+            last = gr.skip() if visitor.busy else self._at_rest(visitor, told)
+        yield last
 
     def _at_rest(self, visitor: Visitor | None, told: str = "") -> Updates:
         conversation, trajectory = (visitor.conversation, visitor.trajectory) if visitor else (None, None)
         kit = conversation.kit if conversation else self._own
-        can_compare = conversation and conversation.trajectory.tools and not conversation.comparison
+        can_compare = conversation and conversation.trajectory.tools and not conversation.compared
         prompt = _NEXT_PROMPT if conversation else _FIRST_PROMPT
         return {
             self.trace: _drawing(visitor) if visitor else "",
@@ -303,8 +306,10 @@ def _drawing(visitor: Visitor) -> str:
     source, conversation, opened = partial(picture_url, visitor.folder), visitor.conversation, visitor.opened
     if conversation:
         comparison = conversation.comparison and conversation.comparison.progress
-        return str(parts().conversation(conversation.run.progress, comparison, conversation.example, source))
-    return str(parts().opened(opened, source)) if opened else ""
+        html = parts().conversation(conversation.run.progress, comparison, conversation.example, source)
+    else:
+        html = parts().opened(opened, source) if opened else ""
+    return clean(str(html))
 
 
 def _toggle_camera(is_on: bool) -> tuple[Any, bool]:

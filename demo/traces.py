@@ -22,6 +22,7 @@ MAX_BYTES = 256 << 20
 MAX_JSON_BYTES = 8 << 20
 MAX_PIXELS = 512_000_000
 MAX_PARTS = 5000
+MAX_DEPTH = 100
 MAX_KEPT = 10_000
 
 _IMAGE_FILE = re.compile(r"image_\d{1,6}\.(jpg|png|webp)")
@@ -113,24 +114,22 @@ def _load(file: Path) -> Trajectory:
     if file.stat().st_size > MAX_JSON_BYTES:
         raise InputError(f"{FILE_NAME} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
     record = read_record(file)
-    if _count_parts(record) > MAX_PARTS:
+    if _count_parts(record, MAX_DEPTH) > MAX_PARTS:
         raise InputError(f"it has more than {MAX_PARTS:,} steps, results and other parts")
     _check_images(record.get("images"), file.parent)
     return Trajectory.load(file)
 
 
-def _count_parts(record: object) -> int:
+def _count_parts(value: object, depth_left: int) -> int:
     """The items of all its lists, which bound what the page must draw."""
-    count, pending = 0, [record]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            count += len(value)
-        if isinstance(value, list | dict):
-            pending.extend(value.values() if isinstance(value, dict) else value)
-        elif isinstance(value, int) and abs(value) >> 64:
-            raise InputError("it holds a number that is too large")
-    return count
+    if isinstance(value, int) and abs(value) >> 64:
+        raise InputError("it holds a number that is too large")
+    if not isinstance(value, list | dict):
+        return 0
+    if not depth_left:
+        raise InputError(f"it is nested more than {MAX_DEPTH} deep")
+    items, own = (value, len(value)) if isinstance(value, list) else (list(value.values()), 0)
+    return own + sum(_count_parts(item, depth_left - 1) for item in items)
 
 
 def _check_images(images: object, folder: Path) -> None:

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from markupsafe import Markup
@@ -52,7 +53,8 @@ def render_trajectory(
     While the episode runs, `writing` is what there is of the model's next turn.
     """
     draft = None if writing is None else _draft(writing, trajectory)
-    macros = _macros(images=trajectory.images, source=cache(source))
+    steps_of = partial(_steps, trajectory=trajectory)
+    macros = _macros(images=trajectory.images, source=cache(source), steps_of=steps_of)
     return Markup(macros.conversation((*trajectory.earlier, trajectory), draft))
 
 
@@ -70,6 +72,15 @@ def _macros(**context: object) -> Any:
     helpers = {"arguments": _arguments, "code": _code, "crops_in": _crops, "sources": _sources, "host": _host}
     words = {"titles": TOOL_TITLES, "endings": _ENDINGS, "limit": MAX_TEXT_CHARS}
     return template("trajectory.html").make_module(helpers | words | context)
+
+
+def _steps(exchange: Exchange, trajectory: Trajectory) -> tuple[Step, ...]:
+    """A turn that was interrupted stays as it looked then, since the model did nothing wrong."""
+    steps, stopped = exchange.steps, exchange.stop_reason in ("cancelled", "max_seconds")
+    if not (stopped and steps and steps[-1].malformed and not steps[-1].observation):
+        return steps
+    step, answer = _draft(steps[-1].text, trajectory)
+    return (*steps[:-1], replace(step, thought=f"{step.thought}\n{answer}".strip()))
 
 
 def _draft(text: str, trajectory: Trajectory) -> tuple[Step, str]:

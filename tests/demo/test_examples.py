@@ -20,7 +20,8 @@ from mmagent.tools.builtin import make_tools
 from tests.demo.driving import answered, png, send
 from tests.loopback import serve
 from tests.pictures import quadrants
-from tests.scripted import answer, call, endpoint, text_of
+from tests.scripted import ScriptedPolicy, answer, call, endpoint, text_of
+from tests.tools.index.conftest import no_torch  # noqa: F401
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,12 @@ def test_the_examples_use_every_tool_and_search_only_their_own_index(examples):
                 assert tuple(c.name for step in trajectory.steps for c in step.calls) == example.tools
                 used.update(example.tools)
     assert used == set(TOOL_NAMES) and not web.requests
+
+
+def test_without_torch_the_examples_lose_image_search_and_say_why(examples, no_torch):  # noqa: F811
+    kit = example_kit(own_kit(Agent(ScriptedPolicy([]), make_tools(Settings()))), examples.index)
+    assert "search" in kit.names and "image_search" not in kit.names
+    assert ".[local]" in kit.off["image_search"]
 
 
 def test_examples_that_cannot_be_made_leave_the_photos_and_a_reason(tmp_path):

@@ -38,6 +38,7 @@ SCRIPTS = {
     "markup": [
         code(f'print("{MARKUP}")').replace(">t<", f">{MARKUP}<"),
         call("search", query=MARKUP),
+        call("search", query="half an emoji \ud83d"),
         answer(MARKUP),
     ],
     "ponder": [f"<think>Let me see. {PAUSE} There.</think><answer>Done</answer>"],
@@ -217,7 +218,8 @@ def test_stop_ends_the_model_and_the_sandbox_and_the_conversation_goes_on(page):
     expect(page.locator(".mm-thought")).to_contain_text("Let me see.")
     page.click("#box .stop-button")
     answered(page, "It was stopped.")
-    assert "There." not in page.inner_text("#trace") and page.is_hidden("#keep")
+    assert re.fullmatch(r"Let me see\. \S+( T\w{0,4})?", page.inner_text(".mm-thought"))
+    assert page.is_hidden("#keep")
 
     send(page, "Play spin")
     until(spinners)
@@ -256,7 +258,7 @@ def test_markup_stays_text_and_the_page_fits_a_phone(demo, visit):
     answered(page, MARKUP)
     for part in (".mm-question", ".mm-thought", ".mm-code", ".mm-result pre", ".mm-head code:not(:empty)"):
         assert MARKUP in page.locator(part).first.inner_text()
-    assert "${document.title='ran'}" in page.inner_text(".mm-hit")
+    assert "${document.title='ran'}" in page.locator(".mm-hit").first.inner_text()
     assert page.title() == "mmagent" and not widths(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
