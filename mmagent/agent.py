@@ -172,7 +172,7 @@ class Chat:
         inputs = self._add_inputs(question, images)
         turn = f"<answer>{defuse(clean(answer), TAGS)}</answer>"
         self._conversation.observe(self._prompts.question(question, inputs))
-        self._conversation.observe(Message("assistant", [turn]))  # type: ignore[arg-type]
+        self._conversation.observe(Message("assistant", [turn]))
         self._earlier.append(
             Exchange(clean(question), clean(answer), "answer", (Step(turn),), Usage(), inputs)
         )

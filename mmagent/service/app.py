@@ -26,6 +26,7 @@ MAX_BODY_BYTES = 50 << 20
 UPLOAD_SECONDS = 120.0
 
 _ROUTES = "POST /v1/chat/completions and GET /v1/models"
+_REFUSED_UNREAD = ("invalid_api_key", "forbidden_origin", "forbidden_host", "unknown_url", "queue_full")
 
 
 class Api:
@@ -54,6 +55,8 @@ class Api:
                 await JSONResponse(self._look_up(request.method, path))(scope, receive, send)
         except ApiError as error:
             log.info("Refused with %d: %s", error.status, error.code)
+            if error.code in _REFUSED_UNREAD:
+                await _discard_body(request)
             await error.response()(scope, receive, send)
         except ClientDisconnect:
             pass
@@ -73,15 +76,13 @@ class Api:
 
     async def _chat(self, request: Request, send: Send) -> None:
         if len(self._admitted) >= self._capacity:
-            async for _ in _body(request):  # a client that is still sending could miss the reply
-                pass
             raise ApiError(
                 429, "queue_full", f"The server is full, with {self._capacity} requests. Try again."
             )
         self._admitted.add(stop := Stop(parent=self._closing))
         try:
-            body = b"".join([chunk async for chunk in _body(request)])
-            chat = read_request(body, self._agent.settings.max_images)
+            max_images = self._agent.settings.max_images
+            chat = read_request(b"".join([chunk async for chunk in _body(request)]), max_images)
             self._check_model(chat.parameters.model)
             response = ChatResponse(self._name, chat.parameters)
             async with anyio.create_task_group() as tasks:
@@ -134,6 +135,13 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
                 yield chunk
         return
     raise ApiError(408, "request_timeout", f"The body did not arrive within {UPLOAD_SECONDS:g} s.")
+
+
+async def _discard_body(request: Request) -> None:
+    """A client that is still sending when its connection closes sees a broken pipe, and not the refusal."""
+    with suppress(ApiError, ClientDisconnect):
+        async for _ in _body(request):
+            pass
 
 
 def _summary(outcome: Completion | ApiError) -> str:

@@ -59,7 +59,7 @@ class ClientTools:
         arguments = dict(arguments)
         context = ToolContext(
             images=self._images,
-            question=str(arguments.pop("question", "")) if name == "visit" else "",
+            question=str(arguments.pop("question", None) or "") if name == "visit" else "",
             default_image=self._latest,
             stop=Stop(self._settings.max_seconds, parent=stop),
             box_frame=self._profile.box_frame,

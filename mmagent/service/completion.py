@@ -10,7 +10,7 @@ from mmagent.images import Picture
 from mmagent.protocol.parser import parse_turn
 from mmagent.service.errors import ApiError
 from mmagent.service.image_urls import load_image_url
-from mmagent.service.reasoning import Narrator
+from mmagent.service.reasoning import Narrator, without_unfinished_tag
 from mmagent.service.request import ChatRequest, Parameters, Round
 from mmagent.stop import Stop, Stopped
 from mmagent.trajectory import Trajectory
@@ -18,6 +18,7 @@ from mmagent.types import Answer, StopReason, Usage
 
 MAX_PIXELS = 128_000_000
 """Of all the images in a request."""
+_GREEDY_BELOW = 1e-5  # clients send tiny temperatures to mean 0, and logits divided by one can overflow
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,10 @@ def _adjusted(agent: Agent, parameters: Parameters) -> Agent:
     """The same model and tools with the request's sampling. A request can lower a budget, never raise it."""
     settings = agent.settings
     budgets = (settings.max_tokens, parameters.max_tokens, parameters.max_completion_tokens)
+    temperature = settings.temperature if parameters.temperature is None else parameters.temperature
     settings = replace(
         settings,
-        temperature=settings.temperature if parameters.temperature is None else parameters.temperature,
+        temperature=0.0 if temperature < _GREEDY_BELOW else temperature,
         top_p=settings.top_p if parameters.top_p is None else max(parameters.top_p, 0.001),
         max_tokens=min(filter(None, budgets)),
     )
@@ -84,6 +86,6 @@ def _content(trajectory: Trajectory) -> str:
             raise ApiError(400, "context_length_exceeded", str(trajectory.error), "messages")
         case "max_tokens":
             # Clients expect as much of the answer as was written.
-            action = parse_turn(trajectory.steps[-1].text, trajectory.tools).action
+            action = parse_turn(without_unfinished_tag(trajectory.steps[-1].text), trajectory.tools).action
             return action.text if isinstance(action, Answer) else ""
     return trajectory.answer or ""

@@ -4,10 +4,17 @@ import json
 import re
 
 from mmagent.events import Event, Observed, TextDelta, TurnEnded
+from mmagent.protocol.inert import PROTOCOL_TAGS
 from mmagent.protocol.parser import parse_turn
 from mmagent.types import ToolCall
 
-_UNFINISHED_TAG = re.compile(r"<[/a-z]{0,9}$")
+
+def without_unfinished_tag(text: str) -> str:
+    """`text`, less the start of a protocol tag that it ends in."""
+    before, bracket, after = text.rpartition("<")
+    ending = bracket + after
+    cut = bracket and any(tag != ending and tag.startswith(ending) for tag in PROTOCOL_TAGS)
+    return before if cut else text
 
 
 class Narrator:
@@ -20,7 +27,7 @@ class Narrator:
         match event:
             case TextDelta(text):
                 self._turn += text
-                thought = parse_turn(_UNFINISHED_TAG.sub("", self._turn), truncated=True).thought
+                thought = parse_turn(without_unfinished_tag(self._turn), truncated=True).thought
                 return self._rest_of(thought) if thought.startswith(self._told) else ""
             case TurnEnded(step):
                 thought = self._rest_of(step.thought) + "\n\n" * bool(self._told)

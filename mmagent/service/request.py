@@ -1,8 +1,9 @@
 """Read the body of a chat completion request, and refuse what the agent cannot honour."""
 
 import json
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import count, groupby
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -37,6 +38,9 @@ _OFF: dict[str, tuple[Any, ...]] = {
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "store": (False,),
+    "top_k": (-1, 0),
+    "min_p": (0,),
+    "repetition_penalty": (1,),
 }
 
 
@@ -69,6 +73,10 @@ class _Message(BaseModel):
     ] = []
     tool_calls: Any = None
     function_call: Any = None
+
+    @property
+    def said(self) -> list[_Text | _Image]:
+        return [part for part in self.content if isinstance(part, _Image) or part.text.strip()]
 
 
 class _StreamOptions(BaseModel):
@@ -112,12 +120,13 @@ class ChatRequest:
 
 def read_request(body: bytes, max_images: int) -> ChatRequest:
     parameters = _parameters(_json_object(body))
-    instructions, rounds = _conversation(parameters.messages)
-    if (images := sum(len(each.images) for each in rounds)) > max_images:
+    parts = [part for message in parameters.messages for part in message.content]
+    if (images := sum(isinstance(part, _Image) for part in parts)) > max_images:
         raise _invalid("messages", f"{images} images are more than the limit of {max_images}")
-    if len(instructions) + sum(len(each.question) + len(each.answer) for each in rounds) > MAX_QUESTION_CHARS:
+    # Joining adds up to two characters to a text, and a marker for an image.
+    if sum(len(part.text) + 2 if isinstance(part, _Text) else 16 for part in parts) > MAX_QUESTION_CHARS:
         raise _invalid("messages", f"the text is longer than the limit of {MAX_QUESTION_CHARS:,} characters")
-    return ChatRequest(parameters, instructions, rounds)
+    return ChatRequest(parameters, *_conversation(parameters.messages))
 
 
 def _json_object(body: bytes) -> dict[str, Any]:
@@ -154,49 +163,49 @@ def _parameters(body: dict[str, Any]) -> Parameters:
 
 def _conversation(messages: list[_Message]) -> tuple[str, list[Round]]:
     """System messages become the instructions wherever they stand, and neighbours of one role are joined."""
-    instructions, rounds, images_before = "", [Round()], 0
+    instructions: list[_Message] = []
+    turns: list[tuple[str, _Message]] = []
     for index, message in enumerate(messages):
         place = f"messages[{index}]"
-        images = {
-            f"{place}.content[{number}].image_url": part.image_url.url.strip()
-            for number, part in enumerate(message.content)
-            if isinstance(part, _Image)
-        }
         if message.tool_calls or message.function_call:
             raise _invalid(place, "a client's tool calls are not supported: the agent runs its own tools")
-        if images and message.role != "user":
+        if message.role != "user" and any(isinstance(part, _Image) for part in message.content):
             raise _invalid(place, "only a user message may hold images")
-        text = _text(message.content, images_before)
-        images_before += len(images)
-        if message.role == "assistant":
-            rounds[-1].answer = _joined(rounds[-1].answer, text)
-        elif message.role == "user":
-            if rounds[-1].answer:
-                rounds.append(Round())
-            rounds[-1].question = _joined(rounds[-1].question, text)
-            rounds[-1].images |= images
-        else:
-            instructions = _joined(instructions, text)
-    if rounds[-1].answer or not (rounds[-1].question or rounds[-1].images):
+        if message.role in ("system", "developer"):
+            instructions.append(message)
+        elif message.said:
+            turns.append((place, message))
+    if not turns or turns[-1][1].role != "user":
         raise _invalid("messages", "the conversation must end with a user message that has text or an image")
-    return instructions, rounds
+
+    rounds, numbers = [Round()], count(1)
+    for role, neighbours in groupby(turns, key=lambda turn: turn[1].role):
+        by_place = dict(neighbours)
+        text = _text(by_place.values(), numbers)
+        if role == "assistant":
+            rounds[-1].answer = text
+            rounds.append(Round())
+        else:
+            rounds[-1].question = text
+            rounds[-1].images = {
+                f"{place}.content[{index}].image_url": part.image_url.url.strip()
+                for place, message in by_place.items()
+                for index, part in enumerate(message.content)
+                if isinstance(part, _Image)
+            }
+    return _text(instructions, numbers), rounds
 
 
-def _text(parts: list[_Text | _Image], images_before: int) -> str:
+def _text(messages: Collection[_Message], image_numbers: Iterator[int]) -> str:
     """Prompts put images first, so where text stands between images, their ids keep their places in it."""
-    parts = [part for part in parts if isinstance(part, _Image) or part.text.strip()]
-    interleaved = [kind for kind, _ in groupby(map(type, parts))].count(_Image) > 1
-    lines = []
-    for part in parts:
-        if isinstance(part, _Text):
-            lines.append(part.text)
-        elif interleaved:
-            lines.append(f"[image_{(images_before := images_before + 1)}]")
-    return "\n".join(lines)
+    kinds = (type(part) for message in messages for part in message.said)
+    interleaved = [kind for kind, _ in groupby(kinds)].count(_Image) > 1
 
+    def line(part: _Text | _Image) -> str:
+        return part.text if isinstance(part, _Text) else f"[image_{next(image_numbers)}]" * interleaved
 
-def _joined(before: str, after: str) -> str:
-    return "\n\n".join(filter(None, (before, after)))
+    paragraphs = ("\n".join(filter(None, map(line, message.said))) for message in messages)
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _invalid(place: str, problem: str) -> ApiError:

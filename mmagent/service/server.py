@@ -12,6 +12,8 @@ from mmagent.errors import InputError
 from mmagent.stop import Stop
 
 GRACE_SECONDS = 3.0
+# Longer than clients and proxies keep an idle connection, so that none sends into one that is closing.
+IDLE_SECONDS = 100
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -19,7 +21,7 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except (socket.gaierror, UnicodeError):
         raise InputError(f"--host: {host!r} is not an address or a known name") from None
     except OSError as error:
@@ -27,11 +29,16 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(
             f"cannot listen on {host}:{port} ({cause}). Choose another --port or --host."
         ) from None
+    # Connections inherit this. asyncio skips it for this socket, and each reply would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def run(app: ASGIApp, listener: socket.socket, closing: Stop) -> None:
     """Serve until `closing` fires and the open requests have ended."""
-    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
+    config = uvicorn.Config(
+        app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_keep_alive=IDLE_SECONDS
+    )
     _Server(config, closing).run([listener])
 
 

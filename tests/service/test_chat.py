@@ -152,7 +152,9 @@ def test_text_between_images_keeps_its_place():
             [text("A:"), small, text("B:"), small],
         )
         ask(server.client, [small, text(" "), small, text("Same?")])
-    first, second = (text_of(each.messages[-1]) for each in server.policy.conversations)
+        ask(server.client, [text("Left:"), small], [text("Right:"), small], "Same?")
+    first, second, third = (text_of(each.messages[-1]) for each in server.policy.conversations)
+    assert third.endswith("Left:\n[image_1]\n\nRight:\n[image_2]\n\nSame?")
     assert first.endswith("A:\n[image_2]\nB:\n[image_3]") and "[image" not in second
 
 
@@ -160,13 +162,14 @@ def test_sampling_is_for_one_request_and_cannot_raise_a_budget():
     with serving([answer("a")], max_tokens=100, temperature=0.5) as server:
         for parameters in (
             {"temperature": 0, "top_p": 0.9, "seed": 7, "max_tokens": 30},
-            {"seed": 7, "max_completion_tokens": 5000},
+            {"seed": 7, "max_completion_tokens": 5000, "temperature": 1e-40},
             {"temperature": None},
         ):
             ask(server.client, "?", **parameters)
     first, second, third = (each.samplings[0] for each in server.policy.conversations)
     assert (first.temperature, first.top_p, first.max_tokens) == (0, 0.9, 30)
     assert (second.seed, second.max_tokens) == (first.seed, 100) and first.seed is not None
+    assert second.temperature == 0
     assert (third.temperature, third.top_p, third.seed) == (0.5, 1, None)
 
 
@@ -185,6 +188,9 @@ def test_stop_cuts_the_answer_and_not_the_steps():
         ([CROP, ContextFullError("too long")], "", "context_full"),
         ([Reply("A cat sits on", True, 50)], "A cat sits on", "max_tokens"),
         ([Reply("<think>So</think><answer>A cat", True, 50)], "A cat", "max_tokens"),
+        ([Reply("<think>So</think><answer>A cat</ans", True, 50)], "A cat", "max_tokens"),
+        ([Reply("<think>So</think><answer>a <b", True, 50)], "a <b", "max_tokens"),
+        ([Reply("<think>So</think><tool_c", True, 50)], "", "max_tokens"),
         ([Reply("<think>Perhaps a", True, 50)], "", "max_tokens"),
     ],
 )

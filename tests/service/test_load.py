@@ -10,10 +10,13 @@ from contextlib import suppress
 import openai
 import pytest
 
+from mmagent import Agent
+from mmagent.service.server import listen
 from mmagent.tools.python import PythonTool
 from tests.pictures import noise
 from tests.scripted import answer, code, text_of
 from tests.service.support import ENDLESS, are_gone, ask, endless_code, image, serving, text
+from tests.tiny_models import ARCHITECTURES
 from tests.tools.python.support import eventually
 
 
@@ -59,6 +62,34 @@ def test_32_requests_each_get_their_own_answer_or_a_429(concurrency, queue):
     assert len(answers) == admitted and set(refused) <= {("queue_full", "5")}
     for number, reply in answers.items():
         assert reply.endswith(f"number {number}") and f"({100 + number}x100)" in reply
+
+
+def test_requests_share_a_local_models_batch(tiny_model, monkeypatch):
+    from mmagent.backends.local.decoder import Decoder
+    from mmagent.backends.local.engine import Engine
+
+    submit, step, turns, batch_sizes = Engine.submit, Decoder.step, [], []
+
+    def step_once_all_have_come(decoder):
+        eventually(lambda: len(turns) >= 3)
+        batch_sizes.append(len(decoder.rows))
+        return step(decoder)
+
+    monkeypatch.setattr(Engine, "submit", lambda engine, turn: (submit(engine, turn), turns.append(turn)))
+    monkeypatch.setattr(Decoder, "step", step_once_all_have_come)
+    agent = Agent.load(tiny_model(next(iter(ARCHITECTURES))), tools="none", device="cpu", max_tokens=8)
+    with serving(agent) as server, ThreadPoolExecutor(3) as pool:
+        replies = list(pool.map(lambda question: ask(server.client, question), "abc"))
+    assert [reply.usage.completion_tokens for reply in replies] == [8] * 3 and max(batch_sizes) == 3
+
+
+def test_replies_are_not_held_back_for_an_acknowledgement():
+    with (
+        listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_one_place_serves_requests_back_to_back():

@@ -88,6 +88,17 @@ async def test_ids_and_variables_last_and_a_cancelled_call_is_killed(tmp_path, m
 
 
 @pytest.mark.anyio
+async def test_a_result_fits_in_a_mebibyte_and_is_lossless_if_it_can_be(tmp_path):
+    noise(1600, 1200).save(tmp_path / "photo.bmp")
+    quadrants(1600, 1200).save(tmp_path / "chart.bmp")
+    async with connect(tmp_path, "--tools", "none", "--folder", tmp_path) as client:
+        for name, kind in (("photo.bmp", "JPEG"), ("chart.bmp", "PNG")):
+            result = await client.call_tool("load_image", {"source": name})
+            assert picture(result).format == kind and picture(result).width >= 1580
+            assert len(result.model_dump_json()) < 1 << 20
+
+
+@pytest.mark.anyio
 async def test_search_and_visit_outlast_one_questions_budget(tmp_path):
     filler = "Nothing of note is said in this line.\n" * 400
 

@@ -2,6 +2,8 @@
 
 import json
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 
 import openai
 import pytest
@@ -54,6 +56,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(server, name, value):
 
 def test_the_defaults_that_clients_spell_out_pass(server):
     defaults = {"n": 1, "tools": [], "logprobs": False, "frequency_penalty": 0.0, "audio": None, "user": "u"}
+    defaults["extra_body"] = {"top_k": -1, "repetition_penalty": 1.0}
     picture = {"type": "image_url", "image_url": {**SMALL["image_url"], "detail": "high"}}
     bare = {"type": "image_url", "image_url": SMALL["image_url"]["url"]}
     echoed = ask(server.client, "?").choices[0].message.model_dump()
@@ -70,6 +73,7 @@ def test_the_defaults_that_clients_spell_out_pass(server):
         ({"messages": [HELLO] * 1001}, "messages", "1000"),
         ({"messages": [{"role": "user", "content": " "}]}, "messages", "must end with a user message"),
         ({"messages": [HELLO, {"role": "assistant", "content": "H"}]}, "messages", "must end with a user"),
+        ({"messages": [HELLO, {"role": "assistant", "content": "H"}, from_user()]}, "messages", "must end"),
         ({"messages": [{"role": "tool", "content": "1"}]}, "messages[0].role", "'user'"),
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}, HELLO]}, "messages[0]", "its own tools"),
         ({"messages": [{"role": "system", "content": [SMALL]}, HELLO]}, "messages[0]", "only a user"),
@@ -115,6 +119,16 @@ def test_a_large_body_is_refused_whether_or_not_it_states_its_length(server, mon
     body = json.dumps({"messages": [HELLO], "user": "u" * (2 << 20)}).encode()
     for content in (body, iter([body])):
         assert refusal(server.http.post("/chat/completions", content=content)) == (413, "request_too_large")
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "status"), [("/v1/chat/completions", "wrong", 401), ("/chat/completions", "right", 404)]
+)
+def test_a_refusal_reaches_a_client_that_sends_a_large_photo_before_it_reads(path, key, status):
+    headers = {"Authorization": f"Bearer {key}", "Connection": "close"}  # as urllib sends it
+    with serving([], key="right") as server, closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+        connection.request("POST", path, bytes(20 << 20), headers)
+        assert connection.getresponse().status == status
 
 
 def test_an_upload_that_stalls_gives_up_its_place(monkeypatch):
