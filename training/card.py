@@ -28,8 +28,8 @@ It expects the prompts and the box convention in `{profile_file}`, which mmagent
 |---|---|
 {table}
 
-These figures come from its own training data. Measure it with `mmagent eval`. The licences of the base model and
-of the data apply.
+These figures come from its own training data. Measure it with `mmagent eval`. The licences of the base
+model and of the data apply.
 """
 
 

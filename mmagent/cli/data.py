@@ -1,11 +1,10 @@
 """`mmagent data`"""
 
-import logging
 import os
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,15 +12,10 @@ from mmagent.cli import console, data_files
 from mmagent.cli import run_options as option
 from mmagent.cli.console import printable
 from mmagent.cli.options import with_agent_options
-from mmagent.cli.run_options import load_expert, open_scorer
+from mmagent.cli.run_options import load_expert, open_scorer, training_data
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import InputError, MMAgentError
 from mmagent.settings import Settings
-
-if TYPE_CHECKING:
-    from mmagent.realx_bench.datasets import Dataset
-
-log = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, help="Make, collect and check data.")
 
@@ -78,7 +72,7 @@ def collect(
 
     if mistakes and not expert:
         raise InputError("--mistakes goes with --expert")
-    dataset = _training_data(data, split)
+    dataset = training_data(data, split)
     with ExitStack() as stack, resumable() as stop, show_progress() as progress:
         run = evaluate(
             stack.enter_context(load_expert(data, dataset, settings, mistakes)) if expert else settings,
@@ -133,7 +127,7 @@ def curate(
         raise InputError(
             "curate runs in one process; to use several GPUs, serve the model and pass --base-url"
         )
-    dataset = _training_data(data, split)
+    dataset = training_data(data, split)
     settings = replace(
         settings, temperature=settings.temperature or 1.0, index=settings.index or dataset.index
     )
@@ -183,16 +177,3 @@ def rehearse(
 
 app.command()(data_files.check)
 app.command()(data_files.export)
-
-
-def _training_data(data: str, split: str | None) -> "Dataset":
-    """Unlike evaluation, this must not reach for the test split by itself."""
-    from mmagent.realx_bench import open_dataset
-    from mmagent.realx_bench.datasets.sources import PRACTICE_MANIFEST
-
-    path = Path(data).expanduser()
-    is_table = os.path.isfile(path) and path.name != PRACTICE_MANIFEST  # noqa: PTH113 (Path's can raise)
-    dataset = open_dataset(data, split=split or (None if is_table else "train"))
-    if dataset.kind not in ("practice", "custom"):
-        log.warning("%s is a benchmark. A model trained on this can no longer be scored on it.", dataset.name)
-    return dataset

@@ -16,21 +16,25 @@ _METAVARS = {int: "N", float: "NUMBER", Path: "PATH"}
 
 
 def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace the command's `settings` parameter with one flag for each setting, and `--config`."""
+    """Replace the command's `settings` parameter with one flag for each setting, and `--config`.
+
+    A command that has defaults of its own takes `flags` instead: the arguments for `Settings.resolve`.
+    """
+    own = inspect.signature(command).parameters
     options = [option for option in fields(Settings) if option.metadata]
     config = typer.Option(help="A YAML, JSON or TOML file of these options.", rich_help_panel=MODEL)
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         given = {option.name: arguments.pop(option.name) for option in options}
-        command(settings=Settings.resolve(arguments.pop("config"), **given), **arguments)
+        flags = {"config": arguments.pop("config"), **given}
+        if "flags" in own:
+            command(flags={name: value for name, value in flags.items() if value is not None}, **arguments)
+        else:
+            command(settings=Settings.resolve(**flags), **arguments)
 
     parameters = [
-        *(
-            parameter
-            for name, parameter in inspect.signature(command).parameters.items()
-            if name != "settings"
-        ),
+        *(parameter for name, parameter in own.items() if name not in ("settings", "flags")),
         _keyword("config", Annotated[Path | None, config]),
         *map(_flag, options),
     ]

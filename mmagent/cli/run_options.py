@@ -1,5 +1,6 @@
 """What the commands that run an agent over a data set have in common."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from mmagent.agent import Agent
     from mmagent.realx_bench.datasets import Dataset
     from mmagent.scoring import Scorer
+
+log = logging.getLogger(__name__)
 
 Data = Annotated[
     str,
@@ -43,6 +46,19 @@ Concurrency = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Attempts at once. Default: 16, or 4 on a CPU.")
 ]
 Expert = Annotated[bool, typer.Option("--expert", help="Run the practice set's scripted solver.")]
+
+
+def training_data(data: str, split: str | None) -> "Dataset":
+    """Unlike evaluation, this must not reach for the test split by itself."""
+    from mmagent.realx_bench import open_dataset
+    from mmagent.realx_bench.datasets.sources import PRACTICE_MANIFEST
+
+    path = Path(data).expanduser()
+    is_table = os.path.isfile(path) and path.name != PRACTICE_MANIFEST  # noqa: PTH113 (Path's can raise)
+    dataset = open_dataset(data, split=split or (None if is_table else "train"))
+    if dataset.kind not in ("practice", "custom"):
+        log.warning("%s is a benchmark. A model trained on this can no longer be scored on it.", dataset.name)
+    return dataset
 
 
 def load_expert(data: str, dataset: "Dataset", settings: Settings, mistakes: float = 0.0) -> "Agent":

@@ -1,14 +1,20 @@
 """`mmagent train`"""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from mmagent.cli import run_options as option
 from mmagent.cli.console import err, printable
+from mmagent.cli.options import with_agent_options
+from mmagent.cli.run_options import open_scorer, training_data
 from mmagent.cli.waiting import show_progress
 from mmagent.errors import require_extra
+from mmagent.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, help="Fine-tune a model to use the tools.")
 
@@ -31,20 +37,68 @@ def sft(
     """Cold start: fine-tune on demonstrations."""
     from mmagent.training.recipe import load_recipe
 
-    overrides = list(arguments or ())
-    source = overrides.pop(0) if overrides and "=" not in overrides[0] else None
-    recipe = load_recipe(source, overrides, data=data, out=out, model=model)
+    recipe = load_recipe(*_split(arguments), data=data, out=out, model=model)
     require_extra("train", "Training", "torch", "peft", "trl", "datasets")
     from mmagent.training.sft.run import train_sft
 
-    try:
-        with show_progress() as progress:
-            folder = train_sft(recipe, progress)
-    except KeyboardInterrupt:
-        err.print("Interrupted. The same command resumes from the last checkpoint.", style="yellow")
-        raise typer.Exit(130) from None
-    if os.environ.get("RANK", "0") == "0":
-        err.print(printable(f"Use it with {'--adapter' if recipe.lora else '--model'} {folder}"))
+    with _interruptible(), show_progress() as progress:
+        folder = train_sft(recipe, progress)
+    _conclude("--adapter" if recipe.lora else "--model", folder)
+
+
+@app.command()
+@with_agent_options
+def rl(
+    flags: dict[str, Any],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RECIPE] [KEY=VALUE]...",
+            help="smolvlm-cpu, qwen2.5-vl-7b, qwen3-vl-8b or a YAML file; then overrides, as resample=2.",
+        ),
+    ] = None,
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Questions with answers. Repeat for several.")
+    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="The result. Run again to resume.")] = None,
+    judge_url: option.JudgeUrl = None,
+    judge_model: option.JudgeModel = None,
+) -> None:
+    """Reinforcement learning: go on from a cold-start --adapter, rewarding right answers."""
+    from mmagent.training.recipe import load_rl_recipe
+
+    recipe = load_rl_recipe(*_split(arguments), data=data, out=out)
+    defaults = {key: value for key, value in recipe.agent.items() if key != "model" or "adapter" not in flags}
+    settings = Settings.resolve(**(defaults | flags))
+    datasets = [training_data(source, recipe.split) for source in recipe.data]
+    require_extra("train", "Training", "torch", "peft", "trl", "datasets")
+    from mmagent.training.rl.run import train_rl
+
+    with (
+        _interruptible(),
+        open_scorer(settings, judge_url, judge_model) as scorer,
+        show_progress() as progress,
+    ):
+        folder = train_rl(recipe, settings, datasets, scorer, progress)
+    _conclude("--adapter", folder)
+
+
+@app.command()
+def pipeline(
+    name: Annotated[str, typer.Argument(metavar="PIPELINE", help="starter, ablation, qwen or a YAML file.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Holds every stage's work. Run again to resume.")],
+    variables: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    processes: Annotated[
+        int, typer.Option(metavar="N", min=1, help="For training and evaluation: one for each GPU.")
+    ] = 1,
+) -> None:
+    """Run data, training, evaluation and the comparison in turn, skipping the stages that are done."""
+    from mmagent.training.pipeline import load_pipeline, run_pipeline
+
+    out = out.expanduser().resolve()
+    stages = load_pipeline(name, variables or (), out)
+    with _interruptible():
+        run_pipeline(stages, out, processes, lambda line: err.print(printable(line), style="bold"))
 
 
 @app.command()
@@ -61,3 +115,23 @@ def merge(
 
     merging.merge(adapter, out, model)
     err.print(printable(f"Saved {out}"))
+
+
+def _split(arguments: list[str] | None) -> tuple[str | None, list[str]]:
+    """The recipe, if one is named, and the overrides."""
+    words = arguments or []
+    return (words[0], words[1:]) if words and "=" not in words[0] else (None, words)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        err.print("Interrupted. The same command resumes from the last checkpoint.", style="yellow")
+        raise typer.Exit(130) from None
+
+
+def _conclude(flag: str, folder: Path) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        err.print(printable(f"Use it with {flag} {folder}"))

@@ -1,0 +1,100 @@
+"""vLLM needs a GPU. This loopback server speaks the format that TRL's client documents; it is not vLLM."""
+
+import base64
+import io
+import json
+from contextlib import contextmanager
+
+import pytest
+from PIL import Image
+from transformers import AutoTokenizer
+from trl.generation import vllm_client, vllm_generation
+
+from mmagent import InputError
+from tests.loopback import Reply, serve
+from tests.scripted import answer, call
+from tests.training.rl_setup import write_questions
+from tests.training.test_rl import history, losses, train  # noqa: F401
+
+LOG_PROB = -0.25
+
+
+@contextmanager
+def vllm(model, patch=32):
+    tokenizer, generated = AutoTokenizer.from_pretrained(model), []
+
+    def render(body):
+        urls = [part["image_url"]["url"] for part in body["messages"][0]["content"]]
+        images = [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
+        spans = [{"offset": 3, "length": image.width * image.height // patch**2} for image in images]
+        return {"features": {"mm_placeholders": {"image": spans}}}
+
+    def generate(body):
+        generated.append(body)
+        seed, cropped = body["sampling_params"]["seed"], "bbox" in tokenizer.decode(body["token_ids"])
+        text = answer(("cat", "dog")[seed % 2]) if cropped else call("crop", bbox=[0, 0, 90, 90])
+        ids = tokenizer.encode(f"{text} and it runs on", add_special_tokens=False)
+        content = [{"token": f"token_id:{token}", "logprob": LOG_PROB, "top_logprobs": []} for token in ids]
+        return {"choices": [{"token_ids": ids, "logprobs": {"content": content}}]}
+
+    config = {"model_config": {"logprobs_mode": "processed_logprobs", "return_sampling_mask": False}}
+    routes = {
+        "/v1/models": lambda _: {"data": [{"id": "tiny"}]},
+        "/server_info": lambda _: {"vllm_config": config},
+        "/v1/chat/completions/render": render,
+        "/inference/v1/generate": generate,
+    }
+
+    def respond(request):
+        route = routes.get(request.path.partition("?")[0], lambda _: {})
+        return Reply(body=json.dumps(route(request.body and json.loads(request.body))).encode())
+
+    with serve(respond) as server:
+        yield ("trainer.use_vllm=true", f"trainer.vllm_server_base_url={server.url}"), generated
+
+
+@pytest.fixture
+def synced(monkeypatch):
+    """Weights travel by NCCL, which needs GPUs; this notes what TRL would send."""
+    sent = []
+    for module in (vllm_client, vllm_generation):
+        monkeypatch.setattr(module, "is_vllm_available", lambda min_version=None: min_version is None)
+    monkeypatch.setattr(vllm_client.VLLMClient, "init_communicator", lambda *_, **__: None)
+    monkeypatch.setattr(
+        vllm_client.VLLMClient,
+        "update_named_params",
+        lambda _, __, weights: sent.append(sum(float(weight.double().abs().sum()) for _, weight in weights)),
+    )
+    return sent
+
+
+def test_rollouts_come_from_the_server_and_weights_go_to_it(tiny_model, tmp_path, synced, losses):  # noqa: F811
+    model = tiny_model("qwen3_vl")
+    with vllm(model) as (options, generated):
+        options += ("trainer.max_steps=2", "trainer.vllm_importance_sampling_correction=false")
+        out = train(model, write_questions(tmp_path), tmp_path / "out", *options)
+    assert len(synced) == len(set(synced)) == 2
+    assert [entry["tools/crop"] for entry in history(out)] == [1, 1]
+    trained = [each for batch in losses for each in batch["rollouts"] if each.trace]
+    assert trained
+    for rollout in trained:
+        ids = rollout.trace.ids
+        assert sum(body["token_ids"] == ids[: len(body["token_ids"])] for body in generated) >= 2
+        assert set(rollout.trace.log_probs) == {0, LOG_PROB}
+        assert not any("runs on" in step.text for step in rollout.trajectory.steps)
+    image_token = AutoTokenizer.from_pretrained(model).convert_tokens_to_ids("<|image_pad|>")
+    for body in generated:
+        spans = body["features"]["mm_placeholders"]["image"]
+        covered = [at for span in spans for at in range(span["offset"], span["offset"] + span["length"])]
+        assert covered == [at for at, token in enumerate(body["token_ids"]) if token == image_token]
+
+
+def test_a_server_that_sizes_images_differently_is_refused(tiny_model, tmp_path, synced):
+    model = tiny_model("qwen3_vl")
+    with vllm(model, patch=16) as (options, _), pytest.raises(InputError, match="vLLM turns the images into"):
+        train(model, write_questions(tmp_path), tmp_path / "out", *options)
+
+
+def test_without_vllm_the_message_says_how_to_get_it(tiny_model, tmp_path):
+    with pytest.raises(InputError, match=r"pip install .trl\[vllm\]"):
+        train(tiny_model("qwen3_vl"), write_questions(tmp_path), tmp_path / "out", "trainer.use_vllm=true")

@@ -1,0 +1,115 @@
+"""Several mmagent commands as one, which skips those that are done."""
+
+import re
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmagent.errors import InputError, MMAgentError
+from mmagent.files import read_config, write_atomically, write_json
+from mmagent.realx_bench.run import hold
+from mmagent.training.recipe import find_recipe, unknown_key
+
+FORMAT = 1
+RECORD = "pipeline.json"
+
+_VARIABLE = re.compile(r"\{(\w+)\}")
+_NAME = re.compile(r"\w[\w-]{0,63}")
+_TAKES_PROCESSES = (("train", "sft"), ("train", "rl"), ("eval",))
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    arguments: tuple[str, ...]
+    """Of the `mmagent` command. No shell reads them."""
+
+
+def load_pipeline(source: str, overrides: Sequence[str], out: Path) -> list[Stage]:
+    content = read_config(find_recipe(source, "pipelines"))
+    for key in content.keys() - {"variables", "stages"}:
+        raise InputError(f"{source}: {unknown_key(key, ['variables', 'stages'])}")
+    variables, stages = content.get("variables") or {}, content.get("stages")
+    if not isinstance(variables, dict) or not isinstance(stages, dict) or not stages:
+        raise InputError(f"{source}: `stages` must map names to commands, and `variables` names to values")
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals or key not in variables:
+            raise InputError(
+                f"{override!r:.80}: expected KEY=VALUE, with a key of {', '.join(variables) or 'none'}"
+            )
+        variables[key] = value
+    if missing := [key for key, value in variables.items() if value is None]:
+        raise InputError(f"{source}: it needs {' '.join(f'{key}=...' for key in missing)}")
+    values = {**{key: str(value) for key, value in variables.items()}, "out": str(out)}
+    return [_stage(source, str(name), command, values) for name, command in stages.items()]
+
+
+def _stage(source: str, name: str, command: object, values: Mapping[str, str]) -> Stage:
+    if not _NAME.fullmatch(name) or not isinstance(command, str) or not command.strip():
+        raise InputError(f"{source}: stage {name!r:.80} needs a plain name, and a command as text")
+    try:
+        # Split first, so that a value stays one argument whatever it holds.
+        words = [_VARIABLE.sub(lambda found: values[found[1]], word) for word in shlex.split(command)]
+    except KeyError as error:
+        raise InputError(f"{source}: stage {name}: there is no variable {error}") from None
+    except ValueError as error:
+        raise InputError(f"{source}: stage {name}: {error}") from None
+    return Stage(name, tuple(words))
+
+
+def run_pipeline(stages: Sequence[Stage], out: Path, processes: int, announce: Callable[[str], None]) -> None:
+    """What each stage prints on stdout is shown, and kept in `out/reports`."""
+    if not (out / RECORD).is_file() and any(out.glob("[!.]*")):
+        raise InputError(f"--out {out}: it is not empty, and is not a pipeline's folder; choose another")
+    with hold(out):
+        earlier, done = _read_record(out), []
+        write_json(out / RECORD, {"format": FORMAT, "stages": earlier})
+        for index, stage in enumerate(stages):
+            title, report = f"[{index + 1}/{len(stages)}] {stage.name}", out / "reports" / f"{stage.name}.txt"
+            entry = {
+                "name": stage.name,
+                "arguments": [word.replace(str(out), "{out}") for word in stage.arguments],
+            }
+            if earlier[index:] and entry.items() <= earlier[index].items() and report.is_file():
+                announce(f"{title}: done before")
+                done.append(earlier[index])
+            else:
+                announce(f"{title}: mmagent {shlex.join(stage.arguments)}")
+                earlier, started = [], time.monotonic()  # whatever follows may depend on it
+                write_json(out / RECORD, {"format": FORMAT, "stages": done})
+                write_atomically(report, _run(stage, processes))
+                done.append({**entry, "seconds": round(time.monotonic() - started)})
+                write_json(out / RECORD, {"format": FORMAT, "stages": done})
+            print(report.read_text(encoding="utf-8", errors="replace"), end="", flush=True)
+
+
+def _read_record(out: Path) -> list[dict[str, Any]]:
+    record = read_config(out / RECORD) if (out / RECORD).is_file() else {"format": FORMAT}
+    if record.get("format") != FORMAT:
+        raise InputError(f"{out / RECORD}: format {record.get('format')!r} needs a newer mmagent")
+    return list(record.get("stages", ()))
+
+
+def _run(stage: Stage, processes: int) -> bytes:
+    """In a process of its own, so that its memory is free for the next."""
+    shared = processes > 1 and any(stage.arguments[: len(start)] == start for start in _TAKES_PROCESSES)
+    launcher = (
+        ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] if shared else []
+    )
+    command = [sys.executable, *launcher, "-m", "mmagent", *stage.arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            output = process.communicate()[0]
+        except KeyboardInterrupt:  # it got the signal too, and is saving its work
+            process.communicate()
+            raise
+    if process.returncode:
+        kind = InputError if process.returncode == 2 else MMAgentError
+        raise kind(f"stage {stage.name} failed. Remove the cause; the same command resumes there.")
+    return output

@@ -1,0 +1,16 @@
+# SmolVLM-256M on a CPU, for the practice set.
+agent:
+  model: HuggingFaceTB/SmolVLM-256M-Instruct
+  max_turns: 7
+  max_turn_tokens: 128
+  max_corrections: 0
+save_in_16_bits: true
+trainer:
+  learning_rate: 1.0e-4
+  max_steps: 60
+  num_generations: 8
+  # Four questions a step. One row at a time computes no padding.
+  per_device_train_batch_size: 1
+  gradient_accumulation_steps: 32
+  gradient_checkpointing: false
+  save_steps: 5

@@ -1,0 +1,1 @@
+"""Reinforcement learning with TRL's GRPOTrainer, on rollouts from the agent's own loop."""

@@ -1,0 +1,151 @@
+"""What a person needs to see of a run: its figures, its known ways of failing, and some of its episodes."""
+
+import ast
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from transformers import TrainerCallback
+
+from mmagent.errors import MMAgentError
+from mmagent.files import write_json
+from mmagent.training.rl.curves import draw_curves
+from mmagent.training.rl.rollouts import Batch, Rollout, teaches
+
+log = logging.getLogger(__name__)
+
+LOG_PROB_GAP = "sampling/log_prob_gap"
+CURVES = "curves.png"
+
+_WINDOW = 5
+_STEPS_WITH_NOTHING_USABLE = 3
+
+History = Sequence[Mapping[str, float]]
+
+
+class Monitor(TrainerCallback):
+    def __init__(self, folder: Path, tools: Sequence[str], sample_steps: int, writes: bool) -> None:
+        self._folder, self._tools, self._sample_steps, self._writes = folder, tools, sample_steps, writes
+        self._batch = Batch([], [], 0.0)
+        self._warned: set[str] = set()
+        self._last_outage = "see the other processes"
+        self._played_at: float | None = None
+        self._learning_seconds: float | None = None
+
+    def observe(self, batch: Batch, step: int) -> None:
+        now = time.perf_counter()
+        self._learning_seconds = self._played_at and now - batch.seconds - self._played_at
+        self._batch, self._played_at = batch, now
+        if self._writes and step % self._sample_steps == 0:
+            self._save_samples(step)
+
+    def measurements(self) -> Iterator[tuple[str, float]]:
+        """Of the last batch. The trainer averages those of one name."""
+        yield "seconds/rollouts", self._batch.seconds
+        if self._learning_seconds is not None:
+            yield "seconds/learning", self._learning_seconds
+        for group in self._batch.played:
+            yield "groups/zero_variance", float(not teaches(group))
+            for rollout in group:
+                yield "episodes/left_out", float(rollout.reward.value is None)
+                if rollout.reward.value is None:
+                    self._last_outage = rollout.reward.explanation
+                else:
+                    yield from self._of_episode(rollout)
+
+    def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        left_out = _series(state.log_history, "episodes/left_out")[-_STEPS_WITH_NOTHING_USABLE:]
+        if left_out == [1.0] * _STEPS_WITH_NOTHING_USABLE:
+            raise MMAgentError(
+                f"no rollout could be scored for {len(left_out)} steps ({self._last_outage}). "
+                "Remove the cause; the same command resumes."
+            )
+        for kind, warning in diagnose(state.log_history).items():
+            if self._writes and kind not in self._warned:
+                self._warned.add(kind)
+                log.warning("Step %d: %s", state.global_step, warning)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._writes:
+            draw_curves({"": state.log_history}, self._folder / CURVES)
+
+    on_train_end = on_save
+
+    def _of_episode(self, rollout: Rollout) -> Iterator[tuple[str, float]]:
+        assert rollout.trajectory is not None
+        steps, usage = rollout.trajectory.steps, rollout.trajectory.usage
+        calls = [call for step in steps for call in step.calls]
+        yield from ((f"rewards/{part}", value) for part, value in rollout.reward.parts.items())
+        yield "tools/calls", len(calls)
+        yield from ((f"tools/{name}", sum(call.name == name for call in calls)) for name in self._tools)
+        for step in steps:
+            for result in step.observation.results if step.observation else ():
+                yield "tools/errors", float(result.error)
+        for call in calls:
+            if call.name == "python":
+                yield "tools/no_op_code", float(does_nothing(str(call.arguments.get("code", ""))))
+        yield "episodes/turns", len(steps)
+        yield "episodes/sampled_tokens", usage.generated_tokens
+        yield "episodes/read_tokens", usage.prompt_tokens
+        yield "seconds/episode_model", usage.model_seconds
+        yield "seconds/episode_tools", usage.tool_seconds
+
+    def _save_samples(self, step: int) -> None:
+        """The best and the worst of one group, preferably one in which they differ."""
+        group = max(self._batch.groups, key=teaches)
+        ranked = sorted((each for each in group if each.trajectory), key=lambda each: each.reward.value or 0)
+        for name, rollout in zip(("worst", "best"), (*ranked[:1], *ranked[-1:]), strict=False):
+            assert rollout.trajectory is not None
+            file = rollout.trajectory.save(self._folder / "samples" / f"step-{step:05}" / name)
+            write_json(file.with_name("reward.json"), {"format": 1, **asdict(rollout.reward)})
+
+
+def diagnose(history: History) -> dict[str, str]:
+    """Warnings by kind. The first two are the failures that DeepEyesV2's authors met."""
+    found = {}
+    calls = _series(history, "tools/calls")
+    if len(calls) >= 2 * _WINDOW:
+        first, last = fmean(calls[:_WINDOW]), fmean(calls[-_WINDOW:])
+        if first >= 0.2 and last < first / 4:
+            found["collapse"] = (
+                f"tool use is collapsing, from {first:.2f} calls an episode to {last:.2f}. "
+                "Try a longer cold start, or items that cannot be solved without tools."
+            )
+    no_ops = _series(history, "tools/no_op_code")[-_WINDOW:]
+    if len(no_ops) == _WINDOW and fmean(no_ops) > 0.3:
+        found["placeholders"] = (
+            f"{fmean(no_ops):.0%} of code blocks do nothing. "
+            "Check that no reward pays for merely calling a tool."
+        )
+    dull = _series(history, "groups/zero_variance")[-_WINDOW:]
+    if len(dull) == _WINDOW and fmean(dull) > 0.9:
+        found["no signal"] = (
+            f"in {fmean(dull):.0%} of groups every rollout earns the same, so there is little to learn from. "
+            "Try `mmagent data curate`, resample, or a cold start."
+        )
+    return found
+
+
+def does_nothing(code: str) -> bool:
+    """Whether it holds only comments, imports, `pass`, bare constants and prints of constants."""
+    try:
+        return all(map(_is_idle, ast.parse(code).body))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False  # that is an error, and counted as one
+
+
+def _is_idle(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Pass() | ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
+            return True
+        case ast.Expr(ast.Call(ast.Name("print"), arguments)):
+            return all(isinstance(argument, ast.Constant) for argument in arguments)
+    return False
+
+
+def _series(history: History, name: str) -> list[float]:
+    return [entry[name] for entry in history if name in entry]

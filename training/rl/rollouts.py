@@ -1,0 +1,150 @@
+"""Groups of episodes, played through the agent's own loop by the weights that are being trained."""
+
+import logging
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mmagent.agent import Agent, perceive
+from mmagent.backends.local.checkpoint import Checkpoint
+from mmagent.backends.local.decoder import Decoder
+from mmagent.backends.local.engine import Engine, TurnTaker, Vocabulary
+from mmagent.backends.local.features import FeatureCache
+from mmagent.backends.local.policy import LocalPolicy
+from mmagent.backends.local.tokens import TokenTrace
+from mmagent.errors import InputError
+from mmagent.images import Picture
+from mmagent.protocol.profile import Profile
+from mmagent.settings import Settings
+from mmagent.stop import Stop
+from mmagent.tools.base import Tool
+from mmagent.training.batches import token_columns
+from mmagent.training.rl.rewards import Rewarder
+from mmagent.trajectory import Trajectory
+from mmagent.types import Score, Task
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Rollout:
+    reward: Score
+    trajectory: Trajectory | None = None
+    """None if its question could not be read."""
+    trace: TokenTrace | None = None
+    """None if it is left out of the loss. Its images are in `row`."""
+    row: Mapping[str, Any] | None = None
+    """For `collate`; its `views` are the features of its images."""
+
+
+Group = list[Rollout]
+
+
+@dataclass(frozen=True)
+class Batch:
+    groups: list[Group]
+    """To train on."""
+    played: list[Group]
+    """Those too that were replaced, so that figures describe the model and not the filter."""
+    seconds: float
+
+
+def teaches(group: Group) -> bool:
+    """With equal rewards, no rollout has an advantage."""
+    return len({rollout.reward.value for rollout in group} - {None}) > 1
+
+
+@dataclass(frozen=True)
+class Arena:
+    checkpoint: Checkpoint
+    profile: Profile
+    settings: Settings
+    tools: Sequence[Tool]
+    rewarder: Rewarder
+    tasks: Sequence[Task]
+    concurrency: int
+    resample: int
+    remote: Callable[[Vocabulary], TurnTaker] | None = None
+
+    def play(self, model: Any, items: Sequence[int], size: int, seed: str) -> Batch:
+        """A group of `size` for each item. It never waits for another process, however long it takes."""
+        started, dice = time.perf_counter(), random.Random(seed)
+        # Made anew each time: what an engine caches is valid for one set of weights.
+        decoder = Decoder(model, self.checkpoint.family, prompts_kept=self.concurrency // size + 2)
+        make_engine = self.remote or (lambda vocabulary: Engine(decoder, vocabulary))
+        with closing(
+            LocalPolicy(model, self.checkpoint.family, self.checkpoint.fingerprint, make_engine)
+        ) as policy:
+            groups = self._groups(policy, [self.tasks[item] for item in items], size, dice)
+            played = list(groups)
+            for _ in range(self.resample):
+                dull = [index for index, group in enumerate(groups) if not teaches(group)]
+                fresh = self._groups(policy, [dice.choice(self.tasks) for _ in dull], size, dice)
+                played += fresh
+                for index, group in zip(dull, fresh, strict=True):
+                    groups[index] = group
+        groups = [[self._for_training(each, model, decoder.features) for each in group] for group in groups]
+        return Batch(groups, played, time.perf_counter() - started)
+
+    def _groups(
+        self, policy: LocalPolicy, tasks: Sequence[Task], size: int, dice: random.Random
+    ) -> list[Group]:
+        stop = Stop()
+        with ThreadPoolExecutor(self.concurrency, "mmagent-rollout") as pool:
+            try:
+                futures = [
+                    [
+                        pool.submit(self._rollout, policy, task, pictures, dice.getrandbits(31), stop)
+                        for _ in range(size)
+                    ]
+                    for task, pictures in zip(tasks, pool.map(self._perceive, tasks), strict=True)
+                ]
+                return [[future.result() for future in group] for group in futures]
+            finally:
+                stop.cancel()  # after an error or Ctrl-C, the others need not finish
+
+    def _perceive(self, task: Task) -> list[Picture] | None:
+        try:
+            return perceive(task.question, task.images, self.settings)
+        except InputError as error:
+            log.warning("Item %s is left out: %s", task.id, error)
+            return None
+
+    def _rollout(
+        self, policy: LocalPolicy, task: Task, pictures: list[Picture] | None, seed: int, stop: Stop
+    ) -> Rollout:
+        if pictures is None:
+            return Rollout(Score(None, "Its question could not be read."))
+        recorder = _Recorder(policy)
+        agent = Agent(recorder, self.tools, self.profile, self.settings)
+        trajectory = agent.ask(task.question, pictures, seed=seed, task_id=task.id, stop=stop)
+        reward = self.rewarder.reward(task, trajectory)
+        if not any(recorder.trace.sampled):  # the question alone fills the context
+            reward = Score(None, trajectory.error or "The model wrote nothing.")
+        return Rollout(reward, trajectory, None if reward.value is None else recorder.trace)
+
+    def _for_training(self, rollout: Rollout, model: Any, features: FeatureCache) -> Rollout:
+        if (trace := rollout.trace) is None:
+            return rollout
+        views = [features.get(image).cpu() for image in trace.images]
+        row = {**token_columns(trace, model, self.checkpoint.family), "views": views}
+        return replace(rollout, trace=replace(trace, images=[]), row=row)
+
+
+class _Recorder:
+    """A policy for one episode, which keeps the tokens."""
+
+    def __init__(self, policy: LocalPolicy) -> None:
+        self._conversation = policy.open()
+        self.fingerprint = policy.fingerprint
+        self.trace = self._conversation.trace
+
+    def open(self) -> Any:
+        return self._conversation
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,170 @@
+"""One RL run, from a recipe and a cold-start adapter to a better adapter."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from peft import get_peft_model
+from transformers import set_seed
+
+from mmagent.agent import Agent
+from mmagent.backends.choose import choice_of
+from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
+from mmagent.errors import InputError
+from mmagent.realx_bench.datasets import Dataset
+from mmagent.realx_bench.loading import LazyPolicy
+from mmagent.realx_bench.run import hold
+from mmagent.realx_bench.runner import Progress
+from mmagent.scoring import Scorer
+from mmagent.settings import Settings
+from mmagent.tools.base import Warmable
+from mmagent.tools.builtin import make_tools
+from mmagent.training.arguments import dtype_name
+from mmagent.training.card import write_card
+from mmagent.training.folder import RunFolder
+from mmagent.training.model import halve_adapter, is_language, lasting_name, lora_config
+from mmagent.training.processes import SealCheckpoints, by_first_process
+from mmagent.training.recipe import RlRecipe
+from mmagent.training.rl.monitor import Monitor
+from mmagent.training.rl.rewards import Rewarder
+from mmagent.training.rl.rollouts import Arena
+from mmagent.training.rl.tasks import check_tasks, read_tasks
+from mmagent.training.rl.trainer import RolloutTrainer, make_config
+from mmagent.training.rl.vllm import VllmEngine, connect
+
+log = logging.getLogger(__name__)
+
+
+def train_rl(
+    recipe: RlRecipe,
+    settings: Settings,
+    datasets: Sequence[Dataset],
+    scorer: Scorer,
+    progress: Progress | None = None,
+) -> Path:
+    """Train, or go on from the last checkpoint in `recipe.out`. Every process of a launcher calls it."""
+    folder = RunFolder(Path(recipe.out).expanduser())
+    config = make_config(recipe, folder.checkpoints)
+    settings = _for_sampling(settings, config, datasets)
+    rewarder, checkpoint = Rewarder(recipe.reward, scorer), find_checkpoint(settings)
+    choice = choice_of(checkpoint)
+    with ExitStack() as stack:
+        # Its policy is never loaded: it describes the run, and owns the tools.
+        agent = Agent(LazyPolicy(choice), make_tools(settings), choice.profile(settings), settings)
+        stack.enter_context(closing(agent))
+
+        def begin() -> bool:
+            folder.check_usable()
+            stack.enter_context(hold(folder.path))
+            for dataset in () if folder.finished else datasets:
+                check_tasks(dataset, recipe.skip_bad_rows, progress)
+            facts = _facts(agent, datasets, rewarder)
+            folder.begin(recipe, agent.profile, **facts, processes=config.world_size)
+            if folder.finished:
+                log.info("%s is already trained.", folder.path)
+            return not folder.finished
+
+        if by_first_process(config, begin):
+            tasks = [task for dataset in datasets for task in read_tasks(dataset, folder.examples / "images")]
+            if len(tasks) < (needed := config.generation_batch_size // config.num_generations):
+                raise InputError(f"a step takes {needed} questions, and the data has {len(tasks)}")
+            token = checkpoint.config.image_token_id
+            remote = partial(VllmEngine, connect(config), token) if config.use_vllm else None
+            arena = Arena(
+                checkpoint,
+                agent.profile,
+                settings,
+                agent.tools,
+                rewarder,
+                tasks,
+                recipe.concurrency,
+                recipe.resample,
+                remote,
+            )
+            _train(recipe, config, folder, arena)
+    return folder.path
+
+
+def _for_sampling(settings: Settings, config: Any, datasets: Sequence[Dataset]) -> Settings:
+    if not (settings.model or settings.adapter):
+        raise InputError("pass --adapter to go on from a cold start, or --model to begin without one")
+    elsewhere = {
+        "base_url": "trainer.use_vllm=true",
+        "temperature": "trainer.temperature",
+        "seed": "trainer.seed",
+        "dtype": "trainer.bf16",
+        "device": "trainer.use_cpu or CUDA_VISIBLE_DEVICES",
+    }
+    for name, instead in elsewhere.items():
+        if getattr(settings, name):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to RL; use {instead}")
+    return replace(
+        settings,
+        model=settings.model and lasting_name(settings.model),
+        index=settings.index or next((dataset.index for dataset in datasets if dataset.index), None),
+        temperature=config.temperature,
+        top_p=1.0,
+        dtype=dtype_name(config),  # type: ignore[arg-type]
+        device=str(config.device),
+    )
+
+
+def _facts(agent: Agent, datasets: Sequence[Dataset], rewarder: Rewarder) -> dict[str, object]:
+    """What must not change when the run resumes."""
+    model = agent.policy.fingerprint
+    return {
+        "model": {
+            "revision": model["revision"],
+            "dtype": model["dtype"],
+            "adapter": model["adapter"] and model["adapter"]["revision"],
+        },
+        "harness": {key: value for key, value in agent.harness.items() if key != "version"},
+        "data": [dataset.revision for dataset in datasets],
+        "scorer": rewarder.fingerprint,
+    }
+
+
+def _train(recipe: RlRecipe, config: Any, folder: RunFolder, arena: Arena) -> None:
+    for tool in arena.tools:
+        if isinstance(tool, Warmable):
+            tool.warm()
+    names = [tool.spec.name for tool in arena.tools]
+    trainer = RolloutTrainer(
+        _with_adapter(arena.checkpoint, recipe, config.seed),
+        config,
+        arena,
+        Monitor(folder.path, names, recipe.sample_steps, writes=config.process_index == 0),
+        callbacks=[SealCheckpoints(folder, arena.profile)],
+    )
+    trainer.train(resume_from_checkpoint=by_first_process(config, lambda: folder.last_checkpoint))
+    trainer.save_model(str(folder.path))
+    if trainer.is_world_process_zero():
+        arena.profile.save(folder.path)
+        if recipe.save_in_16_bits:
+            halve_adapter(folder.path)
+        start = arena.checkpoint.adapter
+        facts = {
+            "Questions": f"{len(arena.tasks):,}",
+            "Began from": f"`{start.name}`" if start else "The base",
+        }
+        write_card(folder.path, recipe, arena.checkpoint.name, arena.profile, facts, trainer.state)
+        folder.finish(trainer.state.log_history)
+
+
+def _with_adapter(checkpoint: Checkpoint, recipe: RlRecipe, seed: int) -> Any:
+    model = replace(checkpoint, adapter=None).load_model()
+    if checkpoint.adapter is None:
+        set_seed(seed)
+        return get_peft_model(model, lora_config(model, recipe.lora))
+    tuned = checkpoint.add_adapter(model, is_trainable=True)
+    if outside := [
+        name for name, weight in tuned.named_parameters() if weight.requires_grad and not is_language(name)
+    ]:
+        raise InputError(
+            f"--adapter {checkpoint.adapter}: it trains {outside[0]}, but RL keeps the vision tower frozen"
+        )
+    return tuned

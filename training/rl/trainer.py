@@ -1,0 +1,200 @@
+"""TRL's GRPOTrainer, fed our rollouts and their images. Only this file touches its private methods."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import datasets
+import torch
+from trl.trainer.grpo_config import GRPOConfig
+from trl.trainer.grpo_trainer import GRPOTrainer
+
+from mmagent.backends.local.features import encoder_outputs
+from mmagent.errors import InputError
+from mmagent.training.arguments import trainer_config
+from mmagent.training.batches import IGNORED, collate, labelled_only
+from mmagent.training.recipe import RlRecipe
+from mmagent.training.rl.monitor import LOG_PROB_GAP, Monitor
+from mmagent.training.rl.rollouts import Arena, Rollout
+
+_DEFAULTS: Mapping[str, Any] = {
+    # DeepEyesV2's: DAPO's loss over all the batch's tokens, its wider upper clip, and no KL term.
+    "loss_type": "dapo",
+    "epsilon": 0.2,
+    "epsilon_high": 0.3,
+    "beta": 0.0,
+    "num_generations": 8,
+    "gradient_accumulation_steps": 32,
+    "learning_rate": 1e-5,
+    "lr_scheduler_type": "constant",
+    "num_train_epochs": 1,
+    "logging_steps": 1,
+    "save_steps": 10,
+    "vllm_mode": "server",
+}
+# The log-probs of the loss must be those of the distribution that was sampled.
+_FIXED: Mapping[str, Any] = {
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": None,
+    "repetition_penalty": 1.0,
+    "disable_dropout": True,
+    "mask_truncated_completions": False,
+    "remove_unused_columns": False,
+    "eval_strategy": "no",
+}
+_UNSUPPORTED = (
+    *("max_completion_length", "generation_kwargs", "chat_template_kwargs", "reward_weights"),
+    *("max_tool_calling_iterations", "use_transformers_continuous_batching", "cast_lm_head_to_fp32"),
+    *("vllm_structured_outputs_regex", "log_completions_hub_repo", "use_liger_kernel"),
+)
+
+
+class RolloutTrainer(GRPOTrainer):
+    """With a plain `rollout_func`, TRL would compute the loss without the images, and not say so."""
+
+    def __init__(self, model: Any, config: Any, arena: Arena, monitor: Monitor, **options: Any) -> None:
+        os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")  # the version is pinned, and tested
+        # It would print a whole row for each outage; the monitor counts them.
+        logging.getLogger(GRPOTrainer.__module__).addFilter(lambda record: "returned None" not in record.msg)
+        self._arena, self._monitor, self._sampler = arena, monitor, model.get_base_model()
+        self._rollouts: Sequence[Rollout] = ()
+        super().__init__(
+            model,
+            reward_funcs=self.episode,
+            args=config,
+            train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, range(len(arena.tasks))))}),
+            processing_class=arena.checkpoint.family.processor,
+            rollout_func=lambda prompts, _: self._play(prompts),
+            **options,
+        )
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            raise InputError(
+                "RL runs with DDP only, since each process samples from a whole copy of the model"
+            )
+        self.add_callback(monitor)
+
+    def episode(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
+        """The reward function. None keeps a rollout out of its group's baseline."""
+        for name, value in self._monitor.measurements():
+            log_metric(name, value)
+        return [rollout.reward.value for rollout in self._rollouts]
+
+    def _play(self, prompts: Sequence[str]) -> dict[str, list[Any]]:
+        """Each prompt is an item's number, already repeated for its group."""
+        size, step = self.num_generations, self.state.global_step
+        seed = f"{self.args.seed} {step} {self._step} {self.args.process_index}"
+        self._sampler.eval()
+        try:
+            batch = self._arena.play(self._sampler, [int(item) for item in prompts[::size]], size, seed)
+        finally:
+            self._sampler.train()
+        self._monitor.observe(batch, step)
+        self._rollouts = [rollout for group in batch.groups for rollout in group]
+        columns = zip(*map(self._columns, self._rollouts), strict=True)
+        return dict(
+            zip(("prompt_ids", "completion_ids", "logprobs", "env_mask"), map(list, columns), strict=True)
+        )
+
+    def _columns(self, rollout: Rollout) -> tuple[list[int], list[int], list[float], list[int]]:
+        # TRL counts a completion as cut off unless it ends this way. The token is not scored.
+        end = self._tokenizer.pad_token_id
+        if (trace := rollout.trace) is None:
+            return [end], [end], [0.0], [0]
+        start = trace.sampled.index(True)
+        mask = [*map(int, trace.sampled[start:]), 0]
+        return trace.ids[:start], [*trace.ids[start:], end], [*trace.log_probs[start:], 0.0], mask
+
+    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+        output: dict[str, Any] = super()._generate_and_score_completions(inputs)
+        rollouts = list(self._rollouts)
+        if self.beta == 0 and self.loss_type == "dapo" and not self.aux_loss_enabled:
+            # Their gradient is zero, and their tokens have been counted, so their passes can be spared.
+            for index in (output["advantages"] == 0).nonzero().flatten().tolist():
+                rollouts[index] = Rollout(rollouts[index].reward)
+                output["tool_mask"][index] = 0
+        return output | {"rollouts": rollouts}  # TRL shuffles and splits lists along with tensors
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *arguments: Any, **options: Any) -> Any:
+        self._rollouts = inputs["rollouts"]
+        return super().compute_loss(model, inputs, *arguments, **options)
+
+    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+        self,
+        model: Any,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        logits_to_keep: int,
+        batch_size: int | None = None,
+        compute_aux_loss: bool = False,
+        **_: Any,
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+        """[rollouts, completion] each. The inputs are rebuilt from the rollouts, with their images."""
+        size, passes = batch_size or len(input_ids), []
+        for first in range(0, len(self._rollouts), size):
+            passes.append(self._forward(model, self._rollouts[first : first + size], compute_aux_loss))
+        log_probs, entropies = (
+            torch.cat([each[name][0] for each in passes]) for name in ("log_probs", "entropy")
+        )
+        # A stand-in's one label lands on its first column, which TRL masks.
+        masks = [self._columns(rollout)[3] if rollout.trace else [1] for rollout in self._rollouts]
+        scored = torch.tensor([mask + [0] * (logits_to_keep - len(mask)) for mask in masks], dtype=torch.bool)
+        blank = log_probs.new_zeros(scored.shape)
+        log_probs, entropies = (
+            blank.masked_scatter(scored.to(blank.device), x) for x in (log_probs, entropies)
+        )
+        if torch.is_grad_enabled():
+            self._note_gap(log_probs.detach().cpu(), scored)
+        aux_loss = torch.stack([each.aux_loss for each in passes]).mean() if compute_aux_loss else None
+        return log_probs, entropies, aux_loss
+
+    def _forward(self, model: Any, rollouts: Sequence[Rollout], with_router_logits: bool) -> Any:
+        """Scores the sampled tokens of all `rollouts`, as one row."""
+        pad, device = self._tokenizer.pad_token_id, self.accelerator.device
+        # One that is left out still takes a tiny pass, since other processes wait for this one's gradient.
+        positions = [[0, 1]] * next((len(each.row["positions"]) for each in rollouts if each.row), 1)
+        stand_in = {"input_ids": [pad] * 2, "labels": [IGNORED, pad], "positions": positions, "views": []}
+        inputs = collate([rollout.row or stand_in for rollout in rollouts], pad)
+        features = [view.to(device, copy=True) for view in inputs.pop("views")]  # out of inference mode
+        inputs = {name: tensor.to(device) for name, tensor in inputs.items()}
+        inputs |= {"output_router_logits": True} if with_router_logits else {}
+        with self.accelerator.autocast(), labelled_only(self._sampler.model, inputs["labels"]) as labels:
+            return model(
+                **inputs,
+                shift_labels=labels,
+                mm_encoder_outputs=encoder_outputs(features),
+                fused_lm_head=True,
+            )
+
+    def _note_gap(self, log_probs: torch.Tensor, scored: torch.Tensor) -> None:
+        """It is small until the weights move, unless the sampler and the trainer saw different inputs."""
+        for recomputed, mask, rollout in zip(log_probs, scored, self._rollouts, strict=True):
+            if trace := rollout.trace:
+                sampled = torch.tensor(trace.log_probs)[trace.sampled]
+                self._metrics["train"][LOG_PROB_GAP].append(float((recomputed[mask] - sampled).abs().mean()))
+
+    def _send_telemetry(self) -> None:
+        """TRL would report each run to the hub, which a user of mmagent has no reason to expect."""
+
+
+def make_config(recipe: RlRecipe, checkpoints: Path) -> Any:
+    config = trainer_config(
+        GRPOConfig, recipe, checkpoints, defaults=_DEFAULTS, fixed=_FIXED, unsupported=_UNSUPPORTED
+    )
+    each = config.generation_batch_size // config.world_size
+    if each % config.num_generations:
+        raise InputError(
+            f"trainer: each process plays {each} rollouts at a time, which is not whole groups of "
+            f"{config.num_generations}; change gradient_accumulation_steps or num_generations"
+        )
+    if config.temperature <= 0:
+        raise InputError(
+            "trainer.temperature: must be more than 0, or a group's rollouts would all be the same"
+        )
+    if config.use_vllm and config.vllm_mode != "server":
+        raise InputError(
+            "trainer.vllm_mode: only `server` works; TRL's colocated engine expands images twice"
+        )
+    return config
