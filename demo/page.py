@@ -1,6 +1,7 @@
 """The page's components, and what each of them does."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -32,6 +33,8 @@ _CHOOSE_EXAMPLE = """element.addEventListener("click", (event) => {
   const card = event.target.closest("[data-example]");
   if (card) trigger("select", {index: Number(card.dataset.example), value: null});
 });"""
+# Only whether a conversation is on show matters, so the page does not send it all back.
+_SEND = '(message, tools, trace) => [message, tools, trace ? "shown" : ""]'
 _DOWNLOAD = (
     '(href) => { if (href) Object.assign(document.createElement("a"), {href, download: ""}).click(); }'
 )
@@ -70,7 +73,7 @@ class Page:
             self.camera = gr.Image(
                 sources=["webcam"],
                 type="filepath",
-                format="jpeg",
+                image_mode=None,  # or Gradio would decode it, with none of our limits
                 webcam_options=gr.WebcamOptions(mirror=False),
                 show_label=False,
                 visible=False,
@@ -124,7 +127,7 @@ class Page:
         shown = [self.trace, self.actions, self.compare, self.keep, self.notice, self.box, self.searches]
         quietly: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
         again: dict[str, Any] = {"trigger_mode": "multiple", **quietly}
-        self.box.submit(self._ask, [self.box, self.tools, self.trace], shown, **quietly)
+        self.box.submit(self._ask, [self.box, self.tools, self.trace], shown, js=_SEND, **again)
         self.box.stop(self._stop, None, shown, **again)
         self.cards.select(self._ask_example, self.tools, shown, **again)
         self.tools.input(self._warn_of_new_tools, self.tools, self.notice, **again)
@@ -144,13 +147,12 @@ class Page:
     ) -> Iterator[Updates]:
         question, files = (message["text"].strip(), message["files"]) if message else ("", [])
         try:
-            visitor = self.visitors.get(_session(request))
             if not question and not files:
                 raise InputError("type a question, or attach an image")
-            images = perceive(question, read_images([*map(Path, files)]), self._own.agent.settings)
-            with visitor.lock:
+            with self.visitors.hold(_session(request)) as visitor:
                 if on_show and not visitor.trajectory:
                     raise _Expired
+                images = perceive(question, read_images([*map(Path, files)]), self._own.agent.settings)
                 told = self._begin(visitor, question, images, chosen)
         except _Expired as error:
             yield self._at_rest(None) | self._refusal(error)
@@ -182,10 +184,9 @@ class Page:
         self, chosen: list[str], picked: gr.SelectData, request: gr.Request
     ) -> Iterator[Updates]:
         try:
-            visitor = self.visitors.get(_session(request))
             example = self._examples[picked.index]
             kit, images = self._practice if example.answer else self._own, read_images([example.image])
-            with visitor.lock:
+            with self.visitors.hold(_session(request)) as visitor:
                 visitor.clear()
                 visitor.conversation = Conversation(kit, chosen, example, example.question, images)
         except MMAgentError as error:
@@ -194,14 +195,14 @@ class Page:
             yield from self._watch(visitor)
 
     def _compare(self, request: gr.Request) -> Iterator[Updates]:
-        visitor = self.visitors.find(_session(request))
-        if not visitor or not visitor.conversation:
-            yield self._refusal(_Expired())
-            return
-        with visitor.lock:
-            if visitor.conversation and not visitor.busy:
-                visitor.conversation.compare()
-        yield from self._watch(visitor)
+        try:
+            with self._finished(request) as (visitor, _):
+                if visitor.conversation:
+                    visitor.conversation.compare()
+        except MMAgentError as error:
+            yield self._refusal(error)
+        else:
+            yield from self._watch(visitor)
 
     def _watch(self, visitor: Visitor, told: str = "", **box: Any) -> Iterator[Updates]:
         """Draw the conversation until it rests, or until another takes its place."""
@@ -237,7 +238,7 @@ class Page:
         }
 
     def _refusal(self, error: MMAgentError | OSError) -> Updates:
-        text = str(error).rstrip(".")
+        text = clean(str(error)).rstrip(".")
         return {self.notice: parts().notice(f"{text[:1].upper()}{text[1:]}.", failed=True)}
 
     def _warn_of_new_tools(self, chosen: list[str], request: gr.Request) -> str:
@@ -246,24 +247,26 @@ class Page:
             return str(parts().notice("With other tools, your next question starts anew on the same images."))
         return ""
 
-    def _finished(self, request: gr.Request) -> tuple[Visitor, Trajectory]:
-        visitor = self.visitors.get(_session(request))
-        if visitor.busy:
-            raise InputError(_BUSY)
-        if not (trajectory := visitor.trajectory):
-            raise _Expired
-        return visitor, trajectory
+    @contextmanager
+    def _finished(self, request: gr.Request) -> Iterator[tuple[Visitor, Trajectory]]:
+        with self.visitors.hold(_session(request)) as visitor:
+            if visitor.busy:
+                raise InputError(_BUSY)
+            if not (trajectory := visitor.trajectory):
+                raise _Expired
+            yield visitor, trajectory
 
     def _pack(self, request: gr.Request) -> Updates:
         try:
-            visitor, trajectory = self._finished(request)
-            return {self.link: file_url(traces.pack(trajectory, visitor.folder))}
+            with self._finished(request) as (visitor, trajectory):
+                return {self.link: file_url(traces.pack(trajectory, visitor.folder))}
         except (MMAgentError, OSError) as error:
             return self._refusal(error) | {self.link: ""}
 
     def _keep(self, request: gr.Request) -> Updates:
         try:
-            traces.keep(self._finished(request)[1], self._kept)
+            with self._finished(request) as (_, trajectory):
+                traces.keep(trajectory, self._kept)
         except (MMAgentError, OSError) as error:
             return self._refusal(error)
         told = f"Kept. To train on it: mmagent train sft --data {self._kept} --out runs/tuned"
@@ -271,14 +274,13 @@ class Page:
 
     def _open(self, files: Sequence[str] | None, request: gr.Request) -> Updates:
         try:
-            visitor = self.visitors.get(_session(request))
-            trajectory = traces.open_trace([*map(Path, files or ())])
+            with self.visitors.hold(_session(request)) as visitor:
+                trajectory = traces.open_trace([*map(Path, files or ())])
+                visitor.clear()
+                visitor.opened = trajectory
+                return self._at_rest(visitor)
         except (MMAgentError, OSError) as error:
             return self._refusal(error)
-        with visitor.lock:
-            visitor.clear()
-            visitor.opened = trajectory
-        return self._at_rest(visitor)
 
     def _start_over(self, request: gr.Request) -> Updates:
         if visitor := self.visitors.find(_session(request)):
@@ -303,12 +305,13 @@ def _session(request: gr.Request) -> str:
 
 
 def _drawing(visitor: Visitor) -> str:
-    source, conversation, opened = partial(picture_url, visitor.folder), visitor.conversation, visitor.opened
-    if conversation:
-        comparison = conversation.comparison and conversation.comparison.progress
-        html = parts().conversation(conversation.run.progress, comparison, conversation.example, source)
-    else:
-        html = parts().opened(opened, source) if opened else ""
+    source = partial(picture_url, visitor.folder)
+    with visitor.lock:  # it writes to the folder that `clear` deletes
+        if conversation := visitor.conversation:
+            comparison = conversation.comparison and conversation.comparison.progress
+            html = parts().conversation(conversation.run.progress, comparison, conversation.example, source)
+        else:
+            html = parts().opened(visitor.opened, source) if visitor.opened else ""
     return clean(str(html))
 
 

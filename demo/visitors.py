@@ -4,6 +4,8 @@ import secrets
 import shutil
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mmagent.demo.conversation import Conversation
@@ -25,6 +27,7 @@ class Visitor:
         self.conversation: Conversation | None = None
         self.opened: Trajectory | None = None
         self.expires = time.monotonic() + IDLE_SECONDS
+        self.holds = 0
 
     @property
     def trajectory(self) -> Trajectory | None:
@@ -37,6 +40,10 @@ class Visitor:
     @property
     def busy(self) -> bool:
         return not all(run.over.is_set() for run in self.runs)
+
+    @property
+    def idle(self) -> bool:
+        return not self.holds and not self.busy
 
     def stop(self) -> None:
         for run in self.runs:
@@ -57,20 +64,31 @@ class Visitors:
         self._lock = threading.Lock()
         self._by_session: dict[str, Visitor] = {}
 
-    def get(self, session: str) -> Visitor:
-        """When the demo is full, a newcomer takes the place of whoever would expire first."""
-        displaced = None
+    @contextmanager
+    def hold(self, session: str) -> Iterator[Visitor]:
+        """The visitor, locked, and safe from being let go: nobody would close what it started after that."""
         with self._lock:
-            if session not in self._by_session and len(self._by_session) >= MAX_VISITORS:
-                idle = [(each.expires, key) for key, each in self._by_session.items() if not each.busy]
-                if not idle:
-                    raise MMAgentError(f"the demo is answering {MAX_VISITORS} people. Try again in a moment")
-                displaced = self._by_session.pop(min(idle)[1])
+            displaced = None if session in self._by_session else self._make_room()
             visitor = self._by_session.setdefault(session, Visitor(self._root))
             visitor.expires = time.monotonic() + IDLE_SECONDS
-        if displaced:
-            displaced.clear()
-        return visitor
+            visitor.holds += 1
+        try:
+            if displaced:
+                displaced.clear()
+            with visitor.lock:
+                yield visitor
+        finally:
+            with self._lock:
+                visitor.holds -= 1
+
+    def _make_room(self) -> Visitor | None:
+        """In a full demo, give up the place of one who has nothing to lose, or who would expire first."""
+        if len(self._by_session) < MAX_VISITORS:
+            return None
+        idle = [(bool(v.trajectory), v.expires, key) for key, v in self._by_session.items() if v.idle]
+        if not idle:
+            raise MMAgentError(f"the demo is answering {MAX_VISITORS} people. Try again in a moment")
+        return self._by_session.pop(min(idle)[-1])
 
     def find(self, session: str) -> Visitor | None:
         return self._by_session.get(session)
@@ -84,9 +102,7 @@ class Visitors:
         """Let go of those whose time is up."""
         with self._lock:
             now = time.monotonic()
-            over = [
-                key for key, v in self._by_session.items() if everyone or (v.expires < now and not v.busy)
-            ]
+            over = [key for key, v in self._by_session.items() if everyone or (v.expires < now and v.idle)]
             gone = [self._by_session.pop(key) for key in over]
         for visitor in gone:
             visitor.stop()

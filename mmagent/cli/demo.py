@@ -40,11 +40,14 @@ def demo(
     if keep.exists() and not keep.is_dir():
         raise InputError(f"--keep {keep}: this is a file, not a folder")
     require_extra("demo", "The demo", "gradio", "pygments")
+    from mmagent.service.server import listen
+
+    listen(host, port or 0).close()  # fail now, and not once the model has loaded
     from mmagent.agent import Agent
     from mmagent.demo.examples import make_examples
-    from mmagent.demo.server import check_address, is_loopback, running
+    from mmagent.demo.guard import is_loopback
+    from mmagent.demo.server import running
 
-    check_address(host, port)
     if not login and not is_loopback(host):
         err.print("With no --login, anyone who can reach this machine can use the agent.", style="yellow")
     with Agent.from_settings(settings) as agent:

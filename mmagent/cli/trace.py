@@ -18,18 +18,11 @@ _ACTION = re.compile(r"<(?:code|tool_call|answer)>")
 _THINK_TAG = re.compile(r"</?think>")
 _UNFINISHED_TAG = re.compile(r"<[/a-z_]{0,10}$")
 
-_REASONS = {
-    "max_turns": "it ran out of turns (--max-turns)",
-    "max_tokens": "it ran out of tokens (--max-tokens, --max-turn-tokens)",
-    "max_images": "it ran out of images (--max-images)",
-    "max_seconds": "it ran out of time (--max-seconds)",
-    "malformed": "too many of its turns were malformed (--max-corrections)",
-    "cancelled": "it was cancelled",
-}
-
 
 def why_no_answer(trajectory: Trajectory) -> str:
-    return f"No answer: {trajectory.error or _REASONS[trajectory.stop_reason] + '.'}"
+    from mmagent.realx_bench.report.trajectory import ending
+
+    return f"No answer: {ending(trajectory)}"
 
 
 class TracePrinter:

@@ -8,9 +8,9 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from markupsafe import Markup
-from pygments import highlight  # type: ignore[import-untyped]
-from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
-from pygments.lexers.python import PythonLexer  # type: ignore[import-untyped]
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers.python import PythonLexer
 
 from mmagent.images import Picture, data_url, shrink
 from mmagent.protocol.parser import parse_turn
@@ -30,11 +30,11 @@ TOOL_TITLES = {
     "visit": "Visit",
 }
 _ENDINGS = {
-    "max_turns": "It ran out of turns.",
-    "max_tokens": "It ran out of tokens.",
-    "max_images": "It was shown as many images as it may see.",
-    "max_seconds": "It ran out of time.",
-    "malformed": "Too many of its turns were malformed.",
+    "max_turns": "It ran out of turns (--max-turns).",
+    "max_tokens": "It ran out of tokens (--max-tokens, --max-turn-tokens).",
+    "max_images": "It ran out of images (--max-images).",
+    "max_seconds": "It ran out of time (--max-seconds).",
+    "malformed": "Too many of its turns were malformed (--max-corrections).",
     "cancelled": "It was stopped.",
 }
 _HALF_A_CLOSING = re.compile(r"(?:<[/a-z_]{0,10}|\n``?)\Z")
@@ -63,14 +63,20 @@ def render_outcome(exchange: Exchange, title: str, running: bool = False) -> Mar
     return Markup(_macros().outcome(exchange, title, "" if running else None))
 
 
+def ending(exchange: Exchange) -> str:
+    """Why it has no answer, in the same words on a page and in the terminal."""
+    return exchange.error or _ENDINGS.get(exchange.stop_reason, exchange.stop_reason)
+
+
 def trajectory_css() -> str:
     """It takes its text colour from the page, so it suits light and dark ones."""
     return asset("trajectory.css")
 
 
 def _macros(**context: object) -> Any:
-    helpers = {"arguments": _arguments, "code": _code, "crops_in": _crops, "sources": _sources, "host": _host}
-    words = {"titles": TOOL_TITLES, "endings": _ENDINGS, "limit": MAX_TEXT_CHARS}
+    helpers = {"arguments": _arguments, "code": _code, "sources": _sources, "host": _host, "ending": ending}
+    helpers |= {"crops_in": _crops, "made_in": _made}
+    words = {"titles": TOOL_TITLES, "limit": MAX_TEXT_CHARS}
     return template("trajectory.html").make_module(helpers | words | context)
 
 
@@ -85,7 +91,8 @@ def _steps(exchange: Exchange, trajectory: Trajectory) -> tuple[Step, ...]:
 
 def _draft(text: str, trajectory: Trajectory) -> tuple[Step, str]:
     """An unfinished turn as a step, and the start of its answer."""
-    turn = parse_turn(_HALF_A_CLOSING.sub("", text) + "\n", trajectory.tools)
+    tools = [replace(spec, parameters={}) for spec in trajectory.tools]  # a file's schemas can be anything
+    turn = parse_turn(_HALF_A_CLOSING.sub("", text) + "\n", tools)
     if isinstance(turn.action, tuple):
         return Step(text, thought=turn.thought, calls=turn.action), ""
     if not isinstance(turn.action, Answer) or turn.action.text.startswith("<"):
@@ -119,11 +126,17 @@ def _highlighted(code: str) -> Markup:
 def _crops(exchange: Exchange, images: Mapping[str, Picture]) -> dict[str | None, list[Picture]]:
     """Those that this exchange made, by the id of the image they were cut from."""
     crops: dict[str | None, list[Picture]] = {}
-    for result in _results(exchange):
-        for picture in filter(None, map(images.get, result.images)):
-            if picture.box:
-                crops.setdefault(picture.parent, []).append(picture)
+    for picture in filter(None, map(images.get, _made(exchange))):
+        if picture.box:
+            crops.setdefault(picture.parent, []).append(picture)
     return crops
+
+
+def _made(exchange: Exchange) -> list[str]:
+    """The ids of the images in its results, thumbnails included, whether or not the model was shown them."""
+    results = _results(exchange)
+    thumbnails = [hit.image for result in results for hit in result.hits if hit.image]
+    return [*(image_id for result in results for image_id in result.images), *thumbnails]
 
 
 def _sources(exchange: Exchange) -> list[Hit]:

@@ -16,21 +16,30 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=camera, timeout=180_000)
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a page as a new visitor. No page may fail in a script, or so much as try another host."""
-    problems = []
+@pytest.fixture(scope="package")
+def problems():
+    return []
 
-    def open_page(url, **options):
-        page = browser.new_page(**options)
-        page.set_default_timeout(PATIENCE)
+
+@pytest.fixture(autouse=True)
+def _no_page_fails_in_a_script_or_tries_another_host(problems):
+    yield
+    found, problems[:] = [*problems], []
+    assert not found
+
+
+@pytest.fixture(scope="module")
+def visit(browser, problems):
+    """Opens a tab, which is a new visitor. Tabs share a cache, since loading Gradio is most of the cost."""
+
+    def open_page(url):
+        page = context.new_page()
         page.on("pageerror", problems.append)
         page.on("console", lambda said: "Content Security Policy" in said.text and problems.append(said.text))
         page.on("request", lambda r: r.url.startswith((url, "data:", "blob:")) or problems.append(r.url))
         page.goto(url)
         return page
 
-    yield open_page
-    for context in browser.contexts:
-        context.close()
-    assert not problems
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE)
+        yield open_page

@@ -18,7 +18,7 @@ from mmagent.realx_bench.practice import expert_agent
 from mmagent.settings import TOOL_NAMES, Settings
 from mmagent.tools.builtin import make_tools
 from tests.demo.driving import answered, png, send
-from tests.loopback import serve
+from tests.loopback import free_port, serve
 from tests.pictures import quadrants
 from tests.scripted import ScriptedPolicy, answer, call, endpoint, text_of
 from tests.tools.index.conftest import no_torch  # noqa: F401
@@ -72,8 +72,7 @@ def searcher(body):
 
 
 def test_the_command_asks_for_a_login_keeps_searches_apart_and_ends_cleanly(examples, visit, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     hits = {"results": [{"title": "A page", "url": "https://example.org/a"}]}
     with endpoint(searcher) as model, serve(lambda request: hits) as web:
         options = f"--port {port} --login ada --base-url {model.base_url} --search-url {web.url}"
@@ -106,6 +105,7 @@ def test_the_command_asks_for_a_login_keeps_searches_apart_and_ends_cleanly(exam
             assert len(web.requests) == 1 and list(tmp_path.glob("mmagent-demo-*/*/photo.png"))
             process.send_signal(signal.SIGINT)
             assert "Traceback" not in process.communicate(timeout=120)[1]
+            page.close()
         finally:
             process.kill()
     assert process.returncode == 0 and not list(tmp_path.glob("mmagent-demo-*"))

@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import psutil
 import pytest
 from playwright.sync_api import expect
 
 from mmagent import Agent, ServiceError
-from mmagent.demo import server, visitors
+from mmagent.demo import guard, server, visitors
 from mmagent.demo.examples import Examples, photo_examples
 from mmagent.policy import View
 from mmagent.protocol.profile import load_profile
@@ -96,14 +97,35 @@ def demo(tmp_path_factory):
         patch.setattr(server, "SWEEP_SECONDS", 0.1)
         settings = Settings(search_url=search.url, code_timeout=600)
         agent = Agent(policy, make_tools(settings), load_profile(coords="relative"), settings)
+        patch.setenv("http_proxy", search.url)
         with agent, server.running(agent, Examples(photo_examples()), kept) as url:
+            patch.delenv("http_proxy")
+            assert not search.requests, "starting must not go through the user's proxy"
             yield SimpleNamespace(url=url, policy=policy, kept=kept, search=search)
 
 
-@pytest.fixture
-def page(demo, visit):
-    demo.policy.resume.clear()
+@pytest.fixture(scope="module")
+def tab(demo, visit):
     return visit(demo.url)
+
+
+@pytest.fixture
+def page(demo, tab, request):
+    """One tab serves every test, and is loaded again only after a failure."""
+    demo.policy.resume.clear()
+    failures = request.session.testsfailed
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    yield tab
+    if request.session.testsfailed > failures:
+        tab.reload()
+    else:
+        start_over(tab)
+        tab.get_by_label("Crop", exact=True).check()
+
+
+def start_over(page):
+    page.click("#new")
+    expect(page.locator(".hero")).to_be_visible()
 
 
 def until(condition):
@@ -145,16 +167,13 @@ def test_steps_stream_and_the_trace_can_be_compared_kept_downloaded_and_opened(d
     with page.expect_download() as download:
         page.click("#download")
     download.value.save_as(saved := tmp_path / download.value.suggested_filename)
-    page.click("#new")
-    expect(page.locator(".hero")).to_be_visible()
     for files in (saved, sorted(Path(kept.where).iterdir())):
+        start_over(page)
         with page.expect_file_chooser() as chooser:
             page.click("#open")
         chooser.value.set_files(files)
         expect(page.locator(".banner")).to_contain_text("Scripted-1B")
         assert page.inner_text(".mm-trajectory") == steps and len(widths(page)) == 3
-        page.click("#new")
-        expect(page.locator(".hero")).to_be_visible()
 
 
 def test_every_shape_of_message_works_and_a_follow_up_keeps_its_images(page):
@@ -216,6 +235,9 @@ def spinners():
 def test_stop_ends_the_model_and_the_sandbox_and_the_conversation_goes_on(page):
     send(page, "Play ponder")
     expect(page.locator(".mm-thought")).to_contain_text("Let me see.")
+    page.fill("#box textarea", "Too soon")
+    page.press("#box textarea", "Enter")
+    expect(page.get_by_role("alert")).to_contain_text("still working")
     page.click("#box .stop-button")
     answered(page, "It was stopped.")
     assert re.fullmatch(r"Let me see\. \S+( T\w{0,4})?", page.inner_text(".mm-thought"))
@@ -252,8 +274,8 @@ def test_faults_are_told_plainly_and_the_page_keeps_working(page):
     answered(page, re.compile(r"Question 1, widths \[\d+\]"))
 
 
-def test_markup_stays_text_and_the_page_fits_a_phone(demo, visit):
-    page = visit(demo.url, viewport={"width": 360, "height": 700}, color_scheme="dark")
+def test_markup_stays_text_and_the_page_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
     send(page, f"Play markup {MARKUP}{'W' * 300}")
     answered(page, MARKUP)
     for part in (".mm-question", ".mm-thought", ".mm-code", ".mm-result pre", ".mm-head code:not(:empty)"):
@@ -264,7 +286,7 @@ def test_markup_stays_text_and_the_page_fits_a_phone(demo, visit):
 
 
 def test_two_visitors_work_at_once_and_see_only_their_own(demo, page, visit, monkeypatch):
-    other = visit(demo.url)
+    page, other = visit(demo.url), page
     send(page, "Play ponder", png(noise(70, 70)))
     expect(page.locator(".mm-thought")).to_contain_text("Let me see.")
     waiting = demo.policy.conversations[-1]
@@ -281,9 +303,10 @@ def test_two_visitors_work_at_once_and_see_only_their_own(demo, page, visit, mon
     assert other.request.get(image).ok
     page.close()
     until(lambda: waiting.closed and not other.request.get(image).ok)
+    assert not demo.policy.conversations[-1].closed
 
-    monkeypatch.setattr(visitors, "IDLE_SECONDS", 0)
-    send(other, "The last")
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + visitors.IDLE_SECONDS)
+    monkeypatch.setattr(visitors, "time", later)
     until(lambda: demo.policy.conversations[-1].closed)
     monkeypatch.undo()
     send(other, "Too late")
@@ -292,15 +315,46 @@ def test_two_visitors_work_at_once_and_see_only_their_own(demo, page, visit, mon
     answered(other, "Question 1, widths []")
 
 
-def test_it_serves_only_its_own_files_and_only_as_localhost(demo, browser, tmp_path):
-    http, asked = browser.new_context().request, len(demo.search.requests)
+@pytest.fixture
+def http(demo):
+    with httpx.Client(base_url=demo.url, trust_env=False, timeout=120) as client:
+        yield client
+
+
+def test_it_serves_only_its_own_files_and_only_as_localhost(demo, http, tmp_path):
+    asked = len(demo.search.requests)
     (secret := tmp_path / "secret.txt").write_text("secret")
     for path in (secret, __file__, photo_examples()[0].image):
-        assert http.get(f"{demo.url}gradio_api/file={path}").status == 403
-    assert "only its own files" in http.get(f"{demo.url}gradio_api/file={demo.search.url}/search").text()
+        assert http.get(f"/gradio_api/file={path}").status_code == 403
+    assert "only its own files" in http.get(f"/gradio_api/file={demo.search.url}/search").text
     assert len(demo.search.requests) == asked
-    assert "--login" in http.get(demo.url, headers={"Host": "demo.example"}).text()
-    assert http.get(demo.url).headers["content-security-policy"].startswith("default-src 'self'")
-    config = http.get(f"{demo.url}config").json()
-    assert not config["analytics_enabled"] and config["max_file_size"] == server.MAX_UPLOAD_BYTES
-    http.dispose()
+    assert "--login" in http.get("/", headers={"Host": "demo.example"}).text
+    assert http.get("/").headers["content-security-policy"].startswith("default-src 'self'")
+    config = http.get("/config").json()
+    assert not config["analytics_enabled"] and config["max_file_size"] == guard.MAX_UPLOAD_BYTES
+
+
+def test_it_takes_only_uploads_and_only_from_its_own_page(demo, http, tmp_path):
+    config, join = http.get("/config").json(), "/gradio_api/queue/join"
+    (camera,) = [each["id"] for each in config["components"] if each["type"] == "image"]
+    (attach,) = [each["id"] for each in config["dependencies"] if [camera, "input"] in each["targets"]]
+    (upload,) = http.post("/gradio_api/upload", files={"files": ("a.png", png(noise(9, 9))["buffer"])}).json()
+    noise(9, 9).save(private := tmp_path / "private.png")
+
+    def photograph(file, **headers):
+        event = {"fn_index": attach, "session_hash": "s", "data": [file, None]}
+        return http.post(join, json=event, headers=headers)
+
+    assert photograph({"path": upload}).is_success
+    for file in (
+        {"path": str(private)},
+        {"path": f"{upload}/{'../' * 20}{private}"},
+        {"path": f"{demo.search.url}/a.png", "meta": {"_type": "gradio.FileData"}},
+        {"path": upload, "url": "data:image/png;base64,"},
+    ):
+        assert "only files that were uploaded" in photograph(file).text
+    assert "its own page" in photograph({"path": upload}, **{"Sec-Fetch-Site": "cross-site"}).text
+    assert "its own page" in http.post("/gradio_api/process_recording").text
+    assert "at most 1 MiB" in http.post("/login", content=b" " * (1 + (1 << 20))).text
+    assert "state its length" in http.post(join, content=iter([b"{}"])).text
+    assert "not valid JSON" in http.post(join, content=b"[" * 100_000).text

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,11 @@ from lxml import html
 from mmagent import Agent, InputError
 from mmagent.demo import conversation, traces
 from mmagent.demo.visitors import MAX_VISITORS, Visitors
+from mmagent.errors import MMAgentError
+from mmagent.images import load_image
+from mmagent.protocol.profile import load_profile
 from mmagent.realx_bench.report.trajectory import render_trajectory
+from mmagent.tools.base import ToolContext
 from mmagent.tools.crop import crop_tool
 from mmagent.tools.python.tool import SPEC
 from mmagent.types import Hit, Observation, Step, ToolCall, ToolResult
@@ -104,13 +109,55 @@ def test_uploads_are_limited_in_number_and_pixels(tmp_path, monkeypatch):
         conversation.read_images([file])
 
 
-def test_a_newcomer_to_a_full_demo_takes_the_place_of_one_who_left(tmp_path):
-    visitors = Visitors(tmp_path)
-    for number in range(MAX_VISITORS):
-        visitors.get(str(number))
+def test_a_newcomer_to_a_full_demo_takes_an_empty_place_and_then_that_of_one_who_left(trajectory, tmp_path):
+    visitors, everyone = Visitors(tmp_path), range(MAX_VISITORS)
+
+    def arrive(name, opened=trajectory):
+        with visitors.hold(name) as visitor:
+            visitor.opened = opened
+        return [number for number in everyone if not visitors.find(str(number))]
+
+    for number in everyone:
+        arrive(str(number), None if number == 9 else trajectory)
     visitors.leave("7")
-    visitors.get("new")
-    assert [number for number in range(MAX_VISITORS) if not visitors.find(str(number))] == [7]
+    assert arrive("first") == [9] and arrive("second") == [7, 9]
+
+
+def test_nobody_is_let_go_while_their_question_is_being_read(tmp_path):
+    visitors = Visitors(tmp_path)
+    with ExitStack() as stack:
+        for number in range(MAX_VISITORS):
+            stack.enter_context(visitors.hold(str(number))).expires = 0
+        visitors.sweep()
+        with pytest.raises(MMAgentError, match="answering 32 people"):
+            stack.enter_context(visitors.hold("new"))
+    visitors.sweep()
+    assert not visitors.find("0")
+
+
+def test_a_thumbnail_that_the_model_was_not_shown_is_drawn_on_its_result_with_its_crop():
+    def image_search(context: ToolContext) -> ToolResult:
+        """Find the image."""
+        thumbnail = context.images.add(load_image(quadrants())).id
+        return ToolResult("", (thumbnail,), (Hit("A page", "https://example.org", image=thumbnail),))
+
+    turns = [call("image_search"), call("crop", bbox=[0, 0, 100, 100], image="image_2"), answer("Red")]
+    agent = Agent(ScriptedPolicy(turns), [image_search, crop_tool()], load_profile("compact"))
+    searched = agent.ask("Whose?", [quadrants()])
+    assert searched.steps[0].observation.images == ()
+    drawn = html.fromstring(render_trajectory(searched))
+    assert drawn.xpath("//img/@alt") == ["image_1", "image_2", "image_3"]
+    assert drawn.xpath("//*[@class='mm-hit']//text/text()") == ["image_3"]
+
+
+def test_a_stopped_trace_is_drawn_whatever_it_says_of_its_tools(members, tmp_path):
+    odd = edited(
+        answer=None,
+        stop_reason="cancelled",
+        steps=[{"text": call("crop", bbox=[1, 2, 3, 4]), "malformed": "The turn was interrupted."}],
+        tools=[{"name": "crop", "description": "", "parameters": {"properties": 1}}],
+    )
+    assert "[1, 2, 3, 4]" in render_trajectory(traces.open_trace(zipped(tmp_path, odd(members))))
 
 
 @pytest.mark.parametrize(
