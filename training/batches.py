@@ -10,6 +10,8 @@ from mmagent.backends.local.families import Family
 from mmagent.backends.local.tokens import TokenTrace
 
 IGNORED = -100
+# A CPU compiles its matrix kernels anew for each length, and GPUs like round ones too.
+_LENGTH_STEP = 16
 
 
 def token_columns(trace: TokenTrace, model: Any, family: Family) -> dict[str, Any]:
@@ -24,13 +26,16 @@ def token_columns(trace: TokenTrace, model: Any, family: Family) -> dict[str, An
 
 def collate(rows: Sequence[Mapping[str, Any]], pad_id: int) -> dict[str, Any]:
     def padded(tensors: list[torch.Tensor], value: int) -> torch.Tensor:
-        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=value)
+        batch = torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=value)
+        after = (0, 0) * (batch.ndim - 2) + (0, -batch.shape[1] % _LENGTH_STEP)
+        return torch.nn.functional.pad(batch, after, value=value)
 
     ids = [torch.tensor(row["input_ids"]) for row in rows]
     positions = padded([torch.tensor(row["positions"]).T for row in rows], 0).permute(2, 0, 1)
     return {
         "input_ids": padded(ids, pad_id),
-        "attention_mask": padded([torch.ones_like(row) for row in ids], 0),
+        # No token looks ahead to the padding, and masking a lone row's would cost a GPU its flash attention.
+        "attention_mask": padded([torch.ones_like(row) for row in ids], int(len(rows) == 1)),
         "labels": padded([torch.tensor(row["labels"]) for row in rows], IGNORED),
         "position_ids": positions.squeeze(0),  # [rows, length], or [3, rows, length] for Qwen
         "views": [view for row in rows for view in row["views"]],

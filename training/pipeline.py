@@ -1,5 +1,6 @@
 """Several mmagent commands as one, which skips those that are done."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -7,10 +8,11 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from mmagent.errors import InputError, MMAgentError
+from mmagent.errors import InputError, MMAgentError, redact
 from mmagent.files import read_config, write_atomically, write_json
 from mmagent.realx_bench.run import hold
 from mmagent.training.recipe import find_recipe, unknown_key
@@ -29,6 +31,13 @@ class Stage:
     arguments: tuple[str, ...]
     """Of the `mmagent` command. No shell reads them."""
 
+    @property
+    def lost_its_result(self) -> bool:
+        return any(
+            flag == "--out" and not Path(path).expanduser().exists()
+            for flag, path in pairwise(self.arguments)
+        )
+
 
 def load_pipeline(source: str, overrides: Sequence[str], out: Path) -> list[Stage]:
     content = read_config(find_recipe(source, "pipelines"))
@@ -37,6 +46,7 @@ def load_pipeline(source: str, overrides: Sequence[str], out: Path) -> list[Stag
     variables, stages = content.get("variables") or {}, content.get("stages")
     if not isinstance(variables, dict) or not isinstance(stages, dict) or not stages:
         raise InputError(f"{source}: `stages` must map names to commands, and `variables` names to values")
+    variables = {str(key): value for key, value in variables.items()}
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals or key not in variables:
@@ -74,42 +84,51 @@ def run_pipeline(stages: Sequence[Stage], out: Path, processes: int, announce: C
             title, report = f"[{index + 1}/{len(stages)}] {stage.name}", out / "reports" / f"{stage.name}.txt"
             entry = {
                 "name": stage.name,
-                "arguments": [word.replace(str(out), "{out}") for word in stage.arguments],
+                "arguments": [redact(word.replace(str(out), "{out}")) for word in stage.arguments],
             }
-            if earlier[index:] and entry.items() <= earlier[index].items() and report.is_file():
+            same = earlier[index:] and entry.items() <= earlier[index].items()
+            if same and report.is_file() and not stage.lost_its_result:
                 announce(f"{title}: done before")
+                print(report.read_text(encoding="utf-8", errors="replace"), end="", flush=True)
                 done.append(earlier[index])
             else:
-                announce(f"{title}: mmagent {shlex.join(stage.arguments)}")
+                announce(f"{title}: mmagent {redact(shlex.join(stage.arguments))}")
                 earlier, started = [], time.monotonic()  # whatever follows may depend on it
                 write_json(out / RECORD, {"format": FORMAT, "stages": done})
                 write_atomically(report, _run(stage, processes))
                 done.append({**entry, "seconds": round(time.monotonic() - started)})
                 write_json(out / RECORD, {"format": FORMAT, "stages": done})
-            print(report.read_text(encoding="utf-8", errors="replace"), end="", flush=True)
 
 
 def _read_record(out: Path) -> list[dict[str, Any]]:
     record = read_config(out / RECORD) if (out / RECORD).is_file() else {"format": FORMAT}
     if record.get("format") != FORMAT:
         raise InputError(f"{out / RECORD}: format {record.get('format')!r} needs a newer mmagent")
-    return list(record.get("stages", ()))
+    stages: Any = record.get("stages", [])
+    if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
+        raise InputError(f"{out / RECORD}: `stages` is damaged; empty it, and each stage resumes by itself")
+    return stages
 
 
-def _run(stage: Stage, processes: int) -> bytes:
+def _run(stage: Stage, processes: int) -> str:
     """In a process of its own, so that its memory is free for the next."""
     shared = processes > 1 and any(stage.arguments[: len(start)] == start for start in _TAKES_PROCESSES)
     launcher = (
         ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] if shared else []
     )
     command = [sys.executable, *launcher, "-m", "mmagent", *stage.arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    environment, lines = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}, []
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env=environment, encoding="utf-8", errors="replace"
+    ) as process:
         try:
-            output = process.communicate()[0]
+            for line in process.stdout or ():  # as it comes: a stage may take days, or fail and say why
+                print(line, end="", flush=True)
+                lines.append(line)
         except KeyboardInterrupt:  # it got the signal too, and is saving its work
             process.communicate()
             raise
     if process.returncode:
         kind = InputError if process.returncode == 2 else MMAgentError
         raise kind(f"stage {stage.name} failed. Remove the cause; the same command resumes there.")
-    return output
+    return "".join(lines)

@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import pytest
 
 from mmagent import InputError
 from mmagent.cli import app
-from mmagent.training.pipeline import load_pipeline
+from mmagent.errors import MMAgentError
+from mmagent.training.pipeline import Stage, load_pipeline, run_pipeline
 from mmagent.training.recipe import built_in
 from tests.scripted import answer, endpoint
 
@@ -33,6 +35,32 @@ def test_it_resumes_at_the_stage_that_failed(mmagent, tmp_path):
     assert "100" in (tmp_path / "out/reports/comparison.txt").read_text()
 
 
+def test_a_stage_runs_again_if_its_result_is_gone_and_no_password_is_kept(tmp_path):
+    (data := tmp_path / "data.csv").write_text("question,answer\nWhat is it?,cat\n")
+    said, out = [], tmp_path / "out"
+    with endpoint(lambda _: answer("cat")) as server:
+        options = f"--base-url {server.base_url} --model m --tools none --search-url http://me:hush@127.0.0.1"
+        stages = [Stage("score", ("eval", str(data), *options.split(), "--out", str(out / "score")))]
+        run_pipeline(stages, out, 1, said.append)
+        shutil.rmtree(out / "score")
+        run_pipeline(stages, out, 1, said.append)
+    assert (out / "score/summary.json").is_file()
+    assert "hush" not in str(said) + (out / "pipeline.json").read_text()
+
+
+def test_what_a_failing_stage_found_is_shown(tmp_path, capsys):
+    (data := tmp_path / "data.jsonl").write_text('{"messages": 1}')
+    with pytest.raises(MMAgentError, match="stage check failed"):
+        run_pipeline([Stage("check", ("data", "check", str(data)))], tmp_path / "out", 1, str)
+    assert "data.jsonl" in capsys.readouterr().out
+
+
+def test_a_damaged_record_is_refused(tmp_path):
+    (tmp_path / "pipeline.json").write_text('{"format": 1, "stages": [1]}')
+    with pytest.raises(InputError, match="damaged"):
+        run_pipeline([Stage("help", ("--help",))], tmp_path, 1, str)
+
+
 @pytest.mark.parametrize("name", built_in("pipelines"))
 def test_every_built_in_stage_is_a_command_that_exists(name, tmp_path):
     from typer.main import get_command
@@ -49,6 +77,7 @@ def test_every_built_in_stage_is_a_command_that_exists(name, tmp_path):
     [
         (PIPELINE, [], r"it needs url=\.\.\."),
         (PIPELINE, ["uri=x"], "with a key of url, second"),
+        ("{variables: {1: a}, stages: {a: doctor}}", ["2=b"], "with a key of 1"),
         ("stages: {a: 'eval {data}'}", [], "stage a: there is no variable 'data'"),
         ("stages: {../a: doctor}", [], "needs a plain name"),
         ("stages: {a: 'ask \"what'}", [], "stage a: No closing quotation"),

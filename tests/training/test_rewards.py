@@ -60,7 +60,8 @@ def test_an_outage_is_not_a_wrong_answer():
 
 def test_a_users_function_adds_to_the_reward(tmp_path):
     (file := tmp_path / "mine.py").write_text(
-        "short = lambda task, trajectory: 1 / len(trajectory.answer)\n"
+        "from numpy import float32\n"
+        "short = lambda task, trajectory: float32(1 / len(trajectory.answer))\n"
         "unsure = lambda *_: None\n"
         "wordy = lambda *_: 'good'\n"
         "broken = lambda *_: 1 / 0\n"

@@ -1,21 +1,27 @@
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
+import weakref
+from functools import partial
+from unittest.mock import Mock
 
+import pyarrow
 import pytest
 import torch
 from PIL import ImageOps
+from pyarrow import parquet
 from safetensors.torch import load_file
 
 from mmagent import Agent, InputError
 from mmagent.backends.local import decoder
 from mmagent.backends.local.features import encode_image
+from mmagent.cli.run_options import training_data
 from mmagent.errors import MMAgentError
 from mmagent.images import Picture
 from mmagent.policy import View
-from mmagent.realx_bench import open_dataset
 from mmagent.scoring import Scorer
 from mmagent.settings import Settings
 from mmagent.training.recipe import built_in, load_rl_recipe
@@ -37,7 +43,7 @@ def questions(tmp_path_factory):
 def train(model, questions, out, *overrides, **options):
     recipe = load_rl_recipe(None, [*SMALL, *overrides], data=str(questions), out=str(out))
     settings = Settings.resolve(**{"model": model, **AGENT, **options})
-    return train_rl(recipe, settings, [open_dataset(str(questions))], Scorer())
+    return train_rl(recipe, settings, [training_data(str(questions), None)], Scorer())
 
 
 def history(out):
@@ -84,51 +90,41 @@ def scored(batch):
 
 @pytest.mark.usefixtures("steered")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_loss_sees_what_the_sampler_saw(tiny_model, questions, tmp_path, losses, architecture):
-    # The second step shows that nothing cached outlives the weights it came from.
-    options = ("trainer.max_steps=2", "trainer.temperature=0.7", "trainer.gradient_checkpointing=true")
-    options += ("trainer.num_generations=8", "trainer.per_device_train_batch_size=8")
-    out = train(tiny_model(architecture), questions, tmp_path, *options)
-    crops = [{len(each.row["views"]) - 1 for each in batch["rollouts"] if each.row} for batch in losses]
-    assert set().union(*crops) == {0, 1, 2, 3}
-    assert max(map(len, crops)) > 1
-    for batch in losses:
-        mask = scored(batch)
-        assert torch.allclose(
-            batch["log_probs"][mask], batch["sampling_per_token_logps"][mask], atol=1e-4, rtol=0
-        )
-        assert not batch["log_probs"].grad[~mask].any()
-        assert batch["log_probs"].grad[mask].all()
-    assert any((batch["completion_mask"].bool() & ~scored(batch)).sum() > 20 for batch in losses)
-    assert all(entry["sampling/log_prob_gap"] < 1e-4 for entry in history(out))
-    assert any(weight.any() for name, weight in weights(out).items() if "lora_B" in name)
-
-
-@pytest.mark.usefixtures("steered")
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_a_crops_pixels_reach_the_loss(tiny_model, questions, tmp_path, losses, monkeypatch, architecture):
+def test_the_loss_sees_what_the_sampler_saw(
+    tiny_model, questions, tmp_path, losses, monkeypatch, architecture
+):
     prepare = Arena._for_training
 
-    def with_inverted_crops(arena, rollout, model, features):
-        for index, image in enumerate(rollout.trace.images[len(rollout.trajectory.inputs) :]):
-            view = View(Picture(ImageOps.invert(image.pixels)), image.pixels.size)
-            inverted = arena.checkpoint.family.prepare(view, f"not {image.key}")
-            rollout.trace.images[len(rollout.trajectory.inputs) + index] = inverted
-        return prepare(arena, rollout, model, features)
+    def invert_crops_in_the_second_step(arena, group, model, features):
+        for images in [rollout.trace.images for rollout in group if losses]:
+            for index, image in enumerate(images[1:], 1):
+                view = View(Picture(ImageOps.invert(image.pixels)), image.pixels.size)
+                images[index] = arena.checkpoint.family.prepare(view, f"not {image.key}")
+        return prepare(arena, group, model, features)
 
-    monkeypatch.setattr(Arena, "_for_training", with_inverted_crops)
-    train(tiny_model(architecture), questions, tmp_path)
-    checked = 0
-    for batch in losses:
-        for row, rollout in enumerate(batch["rollouts"]):
-            if rollout.row and rollout.trajectory.usage.tool_calls:
-                gaps = (batch["log_probs"][row] - batch["sampling_per_token_logps"][row]).abs() * scored(
-                    batch
-                )[row]
-                observation = int((~scored(batch)[row]).int().argmax())
-                assert gaps[:observation].max() < 1e-4 < gaps[observation:].max()
-                checked += 1
-    assert checked
+    monkeypatch.setattr(Arena, "_for_training", invert_crops_in_the_second_step)
+    options = ("trainer.max_steps=2", "trainer.temperature=0.7", "trainer.gradient_checkpointing=true")
+    options += ("trainer.per_device_train_batch_size=12", "trainer.gradient_accumulation_steps=1")
+    out = train(tiny_model(architecture), questions, tmp_path, *options, "trainer.num_generations=6")
+    gaps = [
+        (batch["log_probs"] - batch["sampling_per_token_logps"]).abs() * scored(batch) for batch in losses
+    ]
+    first, second = losses
+    assert {len(each.row["views"]) - 1 for each in first["rollouts"] if each.row} == {0, 1, 2, 3}
+    assert gaps[0].max() < 1e-4
+    assert (first["completion_mask"].bool() & ~scored(first)).sum() > 20
+    assert not first["log_probs"].grad[~scored(first)].any()
+    assert first["log_probs"].grad[scored(first)].all()
+    assert any(weight.any() for name, weight in weights(out).items() if "lora_B" in name)
+
+    # Up to the first crop they agree after an update too, so nothing cached outlives its weights.
+    cropped = [row for row, each in enumerate(second["rollouts"]) if each.row and each.row["views"][1:]]
+    assert cropped
+    for row in cropped:
+        observation = int((~scored(second)[row]).int().argmax())
+        assert gaps[1][row, :observation].max() < 1e-4 < gaps[1][row, observation:].max()
+    before, after = (entry["sampling/log_prob_gap"] for entry in history(out))
+    assert before < 1e-4 < after
 
 
 @pytest.mark.usefixtures("steered")
@@ -142,12 +138,23 @@ def test_old_and_reference_log_probs_have_the_images_too(tiny_model, questions, 
             )
 
 
-@pytest.mark.usefixtures("steered")
-def test_a_group_shares_its_prompt_and_its_images(tiny_model, questions, tmp_path, monkeypatch):
+@pytest.fixture
+def no_garbage_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("steered", "no_garbage_collector")
+def test_a_group_shares_its_prompt_and_images_and_then_frees_them(
+    tiny_model, questions, tmp_path, monkeypatch
+):
+    decoders = weakref.WeakSet()
     firsts, extend = [], decoder.Decoder._extend
 
     def counted(self, row):
         firsts.extend([tuple(row.trace.ids)] * (not row.tokens_cached))
+        decoders.add(self)
         return extend(self, row)
 
     monkeypatch.setattr(decoder.Decoder, "_extend", counted)
@@ -158,6 +165,7 @@ def test_a_group_shares_its_prompt_and_its_images(tiny_model, questions, tmp_pat
     )
     train(tiny_model("idefics3"), questions, tmp_path)
     assert len(firsts) == 2
+    assert not decoders  # their caches would stay on the GPU while it learns
     assert len(encoded) == len(set(encoded)) > 2
 
 
@@ -190,58 +198,66 @@ def test_an_outage_is_in_neither_the_loss_nor_the_baseline(
 
 def test_a_run_in_which_nothing_can_be_scored_stops(tiny_model, questions, tmp_path, monkeypatch):
     monkeypatch.setattr(Scorer, "score", lambda *_: Score(None, "the judge is down"))
+    run = partial(train, tiny_model("idefics3"), questions, max_turn_tokens=2, max_corrections=0)
     with pytest.raises(MMAgentError, match=r"no rollout could be scored for 3 steps \(the judge is down"):
-        train(
-            tiny_model("qwen3_vl"),
-            questions,
-            tmp_path,
-            "trainer.max_steps=5",
-            max_turn_tokens=2,
-            max_corrections=0,
-        )
+        run(tmp_path / "long", "trainer.max_steps=5")
+    assert "reward" not in history(run(tmp_path / "short"))[0]
 
 
-@pytest.mark.usefixtures("steered")
-def test_groups_with_equal_rewards_are_replaced(tiny_model, questions, tmp_path, losses):
-    (tmp_path / "only.py").write_text(
-        "def first(task, trajectory):\n    return trajectory.usage.generated_tokens * (task.id == 'q1')\n"
+@pytest.fixture
+def odd_questions_teach(tmp_path):
+    """In float32, the mean of six rewards of 0.9 is not 0.9."""
+    (file := tmp_path / "odd.py").write_text(
+        "odd = lambda task, trajectory: 0.9 + trajectory.usage.generated_tokens * (int(task.id[1]) % 2)"
     )
-    options = (
+    return (
         "reward.accuracy=0",
         "reward.format=0",
-        f"reward.function={tmp_path}/only.py:first",
-        "resample=40",
+        f"reward.function={file}:odd",
+        "trainer.shuffle_dataset=false",
     )
-    out = train(tiny_model("idefics3"), questions, tmp_path / "out", *options)
-    assert {each.trajectory.task_id for batch in losses for each in batch["rollouts"] if each.row} == {"q1"}
-    assert history(out)[0]["frac_reward_zero_std"] == 0 < history(out)[0]["groups/zero_variance"]
 
 
 @pytest.mark.usefixtures("steered")
-def test_sparing_rollouts_without_an_advantage_changes_nothing(tiny_model, questions, tmp_path):
-    (tmp_path / "odd.py").write_text(
-        "def odd(task, trajectory):\n    return trajectory.usage.generated_tokens * (int(task.id[1]) % 2)\n"
+def test_groups_with_equal_rewards_are_replaced(tiny_model, questions, tmp_path, losses, odd_questions_teach):
+    (step,) = history(
+        train(tiny_model("idefics3"), questions, tmp_path / "out", *odd_questions_teach, "resample=40")
     )
-    options = ("reward.accuracy=0", "reward.format=0", f"reward.function={tmp_path}/odd.py:odd")
-    options += ("trainer.gradient_accumulation_steps=8", "trainer.max_grad_norm=1e9")
-    # Against an identical reference, a KL term has no gradient; it only turns the sparing off.
+    assert [int(each.trajectory.task_id[1]) % 2 for batch in losses for each in batch["rollouts"]] == [1] * 8
+    assert step["frac_reward_zero_std"] == 0 < step["groups/zero_variance"]
+
+
+@pytest.mark.usefixtures("steered")
+def test_sparing_rollouts_without_an_advantage_changes_nothing(
+    tiny_model, questions, tmp_path, losses, odd_questions_teach
+):
+    options = (*odd_questions_teach, "trainer.num_generations=6", "trainer.max_grad_norm=1e9")
+    options += ("trainer.per_device_train_batch_size=1", "trainer.gradient_accumulation_steps=12")
+    # A bonus this small changes no gradient, but it is owed to every rollout, so none may be spared.
     spared, whole = (
         history(
-            train(tiny_model("idefics3"), questions, tmp_path / str(beta), *options, f"trainer.beta={beta}")
+            train(
+                tiny_model("idefics3"), questions, tmp_path / bonus, *options, f"trainer.entropy_coef={bonus}"
+            )
         )[0]
-        for beta in (0, 0.1)
+        for bonus in ("0", "1e-12")
     )
-    assert 0 < spared["frac_reward_zero_std"] < 1
+    passes = [bool(batch["rollouts"][0].row) for batch in losses]
+    assert (sum(passes[:12]), sum(passes[12:])) == (6, 12)
     assert spared["grad_norm"] == pytest.approx(whole["grad_norm"], rel=1e-3)
+    assert spared["entropy"] == pytest.approx(whole["entropy"], rel=0.1)
 
 
 @pytest.fixture(scope="module")
 def trained(tiny_model, questions, tmp_path_factory):
     out = tmp_path_factory.mktemp("rl") / "adapter"
     overrides = ("trainer.max_steps=3", "trainer.save_steps=1", "trainer.save_total_limit=9", "concurrency=1")
+    overrides += ("agent.api_key=hush", "agent.search_url=http://me:hush@127.0.0.1")
+    # Five questions make an epoch of two steps.
+    (few := questions.with_name("few.jsonl")).write_text("\n".join(questions.read_text().splitlines()[:5]))
     with pytest.MonkeyPatch.context() as patch:
         steer(patch.setattr)
-        return train(tiny_model("idefics3"), questions, out, *overrides), overrides
+        return train(tiny_model("idefics3"), few, out, *overrides), (few, overrides)
 
 
 def test_the_result_runs_and_shows_how_training_went(trained):
@@ -266,18 +282,17 @@ def test_the_result_runs_and_shows_how_training_went(trained):
     assert Trajectory.load(out / "samples/step-00000/best").answer == "cat"
     assert (out / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert "Last mean reward" in (out / "README.md").read_text()
+    assert "hush" not in (out / "training.json").read_text()
 
 
 @pytest.mark.usefixtures("steered")
-def test_a_killed_run_resumes_to_the_same_weights(trained, tiny_model, questions, tmp_path):
-    whole, overrides = trained
+@pytest.mark.parametrize("last_whole", [2, 3], ids=["in a later epoch", "after the last step"])
+def test_a_killed_run_resumes_to_the_same_weights(trained, tiny_model, tmp_path, last_whole):
+    whole, (questions, overrides) = trained
     out = shutil.copytree(whole, tmp_path / "out")
-    for name in (
-        "training_log.json",
-        "adapter_model.safetensors",
-        *(f"checkpoints/checkpoint-{n}/whole" for n in (2, 3)),
-    ):
+    for name in ("training_log.json", "adapter_model.safetensors"):
         (out / name).unlink()
+    (out / f"checkpoints/checkpoint-{last_whole + 1}/whole").unlink(missing_ok=True)
     with pytest.raises(InputError, match="max_turns was 5, now 4"):
         train(tiny_model("idefics3"), questions, out, *overrides, max_turns=4)
     train(tiny_model("idefics3"), questions, out, *overrides)
@@ -286,37 +301,34 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, tiny_model, questions
 
 
 @pytest.mark.usefixtures("steered")
-def test_it_goes_on_from_an_adapter(trained, questions, tmp_path):
+def test_it_goes_on_from_an_adapter_with_deepeyes_files(trained, questions, tmp_path, losses):
     start, _ = trained
-    out = train(None, questions, tmp_path, "trainer.learning_rate=1e-5", adapter=start)
+    for number, name in enumerate(("perception_all_1", "reason", "vstar_test")):
+        row = {
+            "prompt": [{"role": "system", "content": "Theirs."}, {"role": "user", "content": "<image>What?"}],
+            "images": [{"bytes": questions.with_name(f"{number}.png").read_bytes(), "path": None}],
+            "reward_model": {"ground_truth": "cat", "style": "model"},
+            "extra_info": {"question": "What is it?", "index": name},
+        }
+        parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / f"{name}.parquet")
+    out = train(None, tmp_path, tmp_path / "out", "trainer.learning_rate=1e-5", adapter=start)
+    played = [each.trajectory for batch in losses for each in batch["rollouts"] if each.row]
+    assert {(each.task_id, len(each.inputs)) for each in played} == {("perception_all_1", 1), ("reason", 1)}
+    assert "| Questions | 2 |" in (out / "README.md").read_text()
     moved = max(float((weight - weights(start)[name]).abs().max()) for name, weight in weights(out).items())
     assert 0 < moved < 2e-5
 
 
 def test_two_processes_end_with_equal_weights(tiny_model, questions, tmp_path):
     command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=2", "--multi_gpu"]
-    command += [
-        "--main_process_ip=127.0.0.1",
-        f"--main_process_port={free_port()}",
-        "-m",
-        "tests.training.rl_setup",
-    ]
-    command += [
-        "train",
-        "rl",
-        *SMALL,
-        "trainer.max_steps=2",
-        "resample=1",
-        f"--data={questions}",
-        f"--out={tmp_path}/out",
-    ]
-    command += [
-        f"--model={tiny_model('qwen3_vl')}",
-        *(f"agent.{key}={value}" for key, value in AGENT.items()),
-    ]
+    command += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    command += ["-m", "tests.training.rl_setup", "train", "rl", *SMALL, "trainer.max_steps=2", "resample=1"]
+    command += [f"--data={questions}", f"--out={tmp_path}/out", f"--model={tiny_model('qwen3_vl')}"]
+    command += [f"agent.{key}={value}" for key, value in AGENT.items()]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "FINAL_STATE": str(tmp_path)}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-9000:]
+    assert (done.stdout, done.stderr.count("Step 2 of 2: accuracy")) == ("", 1), done.stderr
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert first["tokens"] != second["tokens"]
     assert all(torch.equal(weight, second["weights"][name]) for name, weight in first["weights"].items())
@@ -343,6 +355,9 @@ def test_the_recipes_follow_the_paper(name, tmp_path):
         (["trainer.gradient_accumulation_steps=64"], {}, "a step takes 64 questions, and the data has 8"),
         (["reward.function=nowhere.py:f"], {}, "nowhere.py: FileNotFoundError"),
         ([], {"temperature": 0.5}, "use trainer.temperature"),
+        ([], {"top_p": 0.5}, "--top-p does not apply"),
+        ([], {"seed": 0}, "use trainer.seed"),
+        (["trainer.vllm_server_base_url=http://me:hush@127.0.0.1"], {}, "keep passwords in"),
         ([], {"model": None}, "pass --adapter"),
     ],
 )
@@ -358,8 +373,12 @@ def test_a_damaged_image_is_found_before_training(tiny_model, tmp_path):
     (tmp_path / "3.png").write_bytes(b"not a picture")
     with pytest.raises(InputError, match=r"(?s)questions.jsonl.*3.png.*skip_bad_rows"):
         train(tiny_model("idefics3"), questions, tmp_path / "out")
-    options = ("skip_bad_rows=true", "trainer.gradient_accumulation_steps=8")
-    assert (
-        history(train(tiny_model("idefics3"), questions, tmp_path / "out", *options))[0]["episodes/left_out"]
-        == 1 / 8
-    )
+    options = ("skip_bad_rows=true", "trainer.num_generations=2", "trainer.shuffle_dataset=false")
+    (step,) = history(train(tiny_model("idefics3"), questions, tmp_path / "out", *options))
+    assert step["episodes/left_out"] == 1 / 4
+
+
+def test_running_out_of_memory_says_what_to_lower(tiny_model, questions, tmp_path, monkeypatch):
+    monkeypatch.setattr(RolloutTrainer, "training_step", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(MMAgentError, match=r"ran out of memory\. Lower"):
+        train(tiny_model("idefics3"), questions, tmp_path)

@@ -6,11 +6,13 @@ import json
 from contextlib import contextmanager
 
 import pytest
+from accelerate import Accelerator
 from PIL import Image
 from transformers import AutoTokenizer
 from trl.generation import vllm_client, vllm_generation
 
 from mmagent import InputError
+from mmagent.training.rl.rollouts import Arena
 from tests.loopback import Reply, serve
 from tests.scripted import answer, call
 from tests.training.rl_setup import write_questions
@@ -20,7 +22,7 @@ LOG_PROB = -0.25
 
 
 @contextmanager
-def vllm(model, patch=32):
+def vllm(model, patch=32, extra_ids=()):
     tokenizer, generated = AutoTokenizer.from_pretrained(model), []
 
     def render(body):
@@ -37,12 +39,18 @@ def vllm(model, patch=32):
         content = [{"token": f"token_id:{token}", "logprob": LOG_PROB, "top_logprobs": []} for token in ids]
         return {"choices": [{"token_ids": ids, "logprobs": {"content": content}}]}
 
+    def complete(body):
+        (ids,) = body["prompt"]
+        (choice,) = generate({"token_ids": ids, "sampling_params": body})["choices"]
+        return {"choices": [{**choice, "prompt_token_ids": [*extra_ids, *ids]}]}
+
     config = {"model_config": {"logprobs_mode": "processed_logprobs", "return_sampling_mask": False}}
     routes = {
         "/v1/models": lambda _: {"data": [{"id": "tiny"}]},
         "/server_info": lambda _: {"vllm_config": config},
         "/v1/chat/completions/render": render,
         "/inference/v1/generate": generate,
+        "/v1/completions": complete,
     }
 
     def respond(request):
@@ -68,10 +76,23 @@ def synced(monkeypatch):
     return sent
 
 
-def test_rollouts_come_from_the_server_and_weights_go_to_it(tiny_model, tmp_path, synced, losses):  # noqa: F811
-    model = tiny_model("qwen3_vl")
+def test_rollouts_come_from_the_server_and_weights_go_to_it(
+    tiny_model,
+    tmp_path,
+    synced,
+    losses,  # noqa: F811
+    monkeypatch,
+):
+    model, meetings, play = tiny_model("qwen3_vl"), [], Arena.play
+    monkeypatch.setattr(Accelerator, "wait_for_everyone", lambda _: meetings.append(len(synced)))
+
+    def play_once_every_process_knows_of_the_weights(*arguments):
+        assert meetings[-1] == len(synced)
+        return play(*arguments)
+
+    monkeypatch.setattr(Arena, "play", play_once_every_process_knows_of_the_weights)
     with vllm(model) as (options, generated):
-        options += ("trainer.max_steps=2", "trainer.vllm_importance_sampling_correction=false")
+        options += ("trainer.max_steps=2", "trainer.vllm_importance_sampling_mode=token_truncate")
         out = train(model, write_questions(tmp_path), tmp_path / "out", *options)
     assert len(synced) == len(set(synced)) == 2
     assert [entry["tools/crop"] for entry in history(out)] == [1, 1]
@@ -93,6 +114,13 @@ def test_a_server_that_sizes_images_differently_is_refused(tiny_model, tmp_path,
     model = tiny_model("qwen3_vl")
     with vllm(model, patch=16) as (options, _), pytest.raises(InputError, match="vLLM turns the images into"):
         train(model, write_questions(tmp_path), tmp_path / "out", *options)
+
+
+def test_a_server_that_reads_other_prompt_ids_is_refused(tiny_model, tmp_path, synced):
+    model, questions = tiny_model("qwen3_vl"), tmp_path / "questions.csv"
+    questions.write_text("question,answer\nWhat purrs?,cat\nWhat barks?,dog\n")
+    with vllm(model, extra_ids=[7]) as (options, _), pytest.raises(InputError, match="other prompt ids"):
+        train(model, questions, tmp_path / "out", *options)
 
 
 def test_without_vllm_the_message_says_how_to_get_it(tiny_model, tmp_path):

@@ -1,5 +1,6 @@
 """A model's own answers to ordinary questions, as demonstrations, so that learning tools costs it nothing."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +23,13 @@ from mmagent.training.data.questions import ordinary_question
 from mmagent.trajectory import FILE_NAME, Trajectory
 from mmagent.types import Step
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 RECORD = "rehearsal.json"
 
 _QUESTIONS_A_VIEW = 4
+_PHOTOS_RECORDED = 5000  # many more would be past the limits of `read_config`
 _LEFT_OUT = "left_out.txt"
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".heic", ".avif", ".tif", ".tiff", ".bmp")
 
@@ -34,7 +38,8 @@ def find_photos(folder: Path | None) -> list[Path]:
     """Those in `folder`, at any depth, or else the backgrounds of the practice set's training split."""
     if folder is None:
         return [photo_file(name) for name in PHOTOS["train"]]
-    photos = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in _SUFFIXES)
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+    photos = sorted(path for path in found if "/." not in f"/{path.relative_to(folder).as_posix()}")
     if not photos:
         raise InputError(f"--photos {folder}: not a folder with images in it")
     return photos
@@ -52,24 +57,29 @@ def rehearse(
         folders = [out / f"{number:05}" for number in range(count)]
         for number, folder in enumerate(folders):
             if not any((folder / name).exists() for name in (FILE_NAME, _LEFT_OUT)):
-                _keep(_ask(plain, photos, number, stop), folder)
+                _ask(plain, photos, number, folder, stop)
             progress("Asking", number + 1, count)
     return sum((folder / FILE_NAME).exists() for folder in folders)
 
 
 def _claim(out: Path, agent: Agent, photos: Sequence[Path]) -> None:
-    sizes = [[photo.name, photo.stat().st_size] for photo in photos]
+    sizes = [[photo.name, photo.stat().st_size] for photo in photos[:_PHOTOS_RECORDED]]
     record = {"format": FORMAT, "model": dict(agent.policy.fingerprint), "photos": sizes}
     if (out / RECORD).is_file() and read_config(out / RECORD) != record:
         raise InputError(f"{out} holds a rehearsal with another model or other photos; choose another --out")
     write_json(out / RECORD, record)
 
 
-def _ask(agent: Agent, photos: Sequence[Path], number: int, stop: Stop) -> Trajectory:
+def _ask(agent: Agent, photos: Sequence[Path], number: int, folder: Path, stop: Stop) -> None:
     view = number // _QUESTIONS_A_VIEW
-    picture = _part_of(load_image(photos[view % len(photos)]), Random(f"view {view}"))
+    try:
+        picture = _part_of(load_image(photos[view % len(photos)]), Random(f"view {view}"))
+    except InputError as error:  # stopping would strand the work, which resumes only with the same photos
+        log.warning("Question %d is left out: %s", number, error)
+        write_atomically(folder / _LEFT_OUT, f"{error}\n")
+        return
     question = ordinary_question(Random(f"question {number}"))
-    return agent.ask(question, [picture], stop=stop, task_id=f"ordinary-{number:05}")
+    _keep(agent.ask(question, [picture], stop=stop, task_id=f"ordinary-{number:05}"), folder)
 
 
 def _part_of(photo: Picture, rng: Random) -> Picture:

@@ -21,6 +21,16 @@ log = logging.getLogger(__name__)
 LOG_PROB_GAP = "sampling/log_prob_gap"
 CURVES = "curves.png"
 
+_SHOWN = {
+    "rewards/accuracy": "accuracy {:.0%}",
+    "rewards/format": "format {:.0%}",
+    "tools/calls": "{:.2f} calls",
+    "episodes/sampled_tokens": "{:.0f} tokens",
+    "groups/zero_variance": "equal groups {:.0%}",
+    "episodes/left_out": "left out {:.0%}",
+    LOG_PROB_GAP: "log-prob gap {:.1g}",
+    "step_time": "{:.0f} s",
+}
 _WINDOW = 5
 _STEPS_WITH_NOTHING_USABLE = 3
 
@@ -58,6 +68,12 @@ class Monitor(TrainerCallback):
                     yield from self._of_episode(rollout)
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # TRL logs None for a mean of nothing.
+        last = {name: value for name, value in state.log_history[-1].items() if value is not None}
+        state.log_history[-1] = last
+        shown = [form.format(last[name]) for name, form in _SHOWN.items() if name in last]
+        if self._writes and shown:
+            log.info("Step %d of %d: %s", state.global_step, state.max_steps, ", ".join(shown))
         left_out = _series(state.log_history, "episodes/left_out")[-_STEPS_WITH_NOTHING_USABLE:]
         if left_out == [1.0] * _STEPS_WITH_NOTHING_USABLE:
             raise MMAgentError(

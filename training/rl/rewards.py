@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import math
+import numbers
 import runpy
 from collections.abc import Callable
 from pathlib import Path
@@ -61,7 +62,7 @@ class Rewarder:
             value = function(task, trajectory)
         except Exception as error:
             raise MMAgentError(f"{where}: {type(error).__name__}: {error}") from None
-        if value is not None and not (isinstance(value, int | float) and math.isfinite(value)):
+        if value is not None and not (isinstance(value, numbers.Real) and math.isfinite(value)):
             raise InputError(f"{where}: it returned {value!r:.60}, not a finite number or None")
         return None if value is None else float(value)
 

@@ -80,14 +80,14 @@ class Arena:
             LocalPolicy(model, self.checkpoint.family, self.checkpoint.fingerprint, make_engine)
         ) as policy:
             groups = self._groups(policy, [self.tasks[item] for item in items], size, dice)
-            played = list(groups)
+            played = _without_tokens(groups)
             for _ in range(self.resample):
                 dull = [index for index, group in enumerate(groups) if not teaches(group)]
                 fresh = self._groups(policy, [dice.choice(self.tasks) for _ in dull], size, dice)
-                played += fresh
+                played += _without_tokens(fresh)
                 for index, group in zip(dull, fresh, strict=True):
                     groups[index] = group
-        groups = [[self._for_training(each, model, decoder.features) for each in group] for group in groups]
+        groups = [self._for_training(group, model, decoder.features) for group in groups]
         return Batch(groups, played, time.perf_counter() - started)
 
     def _groups(
@@ -127,12 +127,24 @@ class Arena:
             reward = Score(None, trajectory.error or "The model wrote nothing.")
         return Rollout(reward, trajectory, None if reward.value is None else recorder.trace)
 
-    def _for_training(self, rollout: Rollout, model: Any, features: FeatureCache) -> Rollout:
-        if (trace := rollout.trace) is None:
-            return rollout
-        views = [features.get(image).cpu() for image in trace.images]
-        row = {**token_columns(trace, model, self.checkpoint.family), "views": views}
-        return replace(rollout, trace=replace(trace, images=[]), row=row)
+    def _for_training(self, group: Group, model: Any, features: FeatureCache) -> Group:
+        """Features take the place of pixels, and wait off the GPU, with one copy for the whole group."""
+        images = {image.key: image for each in group if each.trace for image in each.trace.images}
+        views = {key: features.get(image).cpu() for key, image in images.items()}
+
+        def ready(rollout: Rollout) -> Rollout:
+            if (trace := rollout.trace) is None:
+                return rollout
+            row = token_columns(trace, model, self.checkpoint.family)
+            row["views"] = [views[image.key] for image in trace.images]
+            return replace(rollout, trace=replace(trace, images=[]), row=row)
+
+        return list(map(ready, group))
+
+
+def _without_tokens(groups: Sequence[Group]) -> list[Group]:
+    """Traces hold their images as tensors, which figures have no need of."""
+    return [[replace(rollout, trace=None) for rollout in group] for group in groups]
 
 
 class _Recorder:

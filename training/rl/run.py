@@ -8,13 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from peft import get_peft_model
 from transformers import set_seed
 
 from mmagent.agent import Agent
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
-from mmagent.errors import InputError
+from mmagent.errors import InputError, MMAgentError, redact
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy
 from mmagent.realx_bench.run import hold
@@ -63,7 +64,7 @@ def train_rl(
             for dataset in () if folder.finished else datasets:
                 check_tasks(dataset, recipe.skip_bad_rows, progress)
             facts = _facts(agent, datasets, rewarder)
-            folder.begin(recipe, agent.profile, **facts, processes=config.world_size)
+            folder.begin(_without_keys(recipe), agent.profile, **facts, processes=config.world_size)
             if folder.finished:
                 log.info("%s is already trained.", folder.path)
             return not folder.finished
@@ -85,7 +86,13 @@ def train_rl(
                 recipe.resample,
                 remote,
             )
-            _train(recipe, config, folder, arena)
+            try:
+                _train(recipe, config, folder, arena)
+            except torch.OutOfMemoryError:
+                raise MMAgentError(
+                    "the GPU ran out of memory. Lower trainer.per_device_train_batch_size, --max-tokens or "
+                    "--max-pixels, or pass trainer.gradient_checkpointing=true."
+                ) from None
     return folder.path
 
 
@@ -95,22 +102,29 @@ def _for_sampling(settings: Settings, config: Any, datasets: Sequence[Dataset]) 
     elsewhere = {
         "base_url": "trainer.use_vllm=true",
         "temperature": "trainer.temperature",
+        "top_p": "trainer.temperature",
         "seed": "trainer.seed",
         "dtype": "trainer.bf16",
         "device": "trainer.use_cpu or CUDA_VISIBLE_DEVICES",
     }
     for name, instead in elsewhere.items():
-        if getattr(settings, name):
+        if getattr(settings, name) != getattr(Settings(), name):
             raise InputError(f"--{name.replace('_', '-')} does not apply to RL; use {instead}")
     return replace(
         settings,
         model=settings.model and lasting_name(settings.model),
         index=settings.index or next((dataset.index for dataset in datasets if dataset.index), None),
         temperature=config.temperature,
-        top_p=1.0,
         dtype=dtype_name(config),  # type: ignore[arg-type]
         device=str(config.device),
     )
+
+
+def _without_keys(recipe: RlRecipe) -> RlRecipe:
+    """For the record, which is shared along with the adapter."""
+    agent = {key: redact(value) if isinstance(value, str) else value for key, value in recipe.agent.items()}
+    agent.pop("api_key", None)
+    return replace(recipe, agent=agent)
 
 
 def _facts(agent: Agent, datasets: Sequence[Dataset], rewarder: Rewarder) -> dict[str, object]:

@@ -8,16 +8,17 @@ from typing import Any
 
 import datasets
 import torch
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 from mmagent.backends.local.features import encoder_outputs
-from mmagent.errors import InputError
+from mmagent.errors import InputError, redact
 from mmagent.training.arguments import trainer_config
 from mmagent.training.batches import IGNORED, collate, labelled_only
 from mmagent.training.recipe import RlRecipe
 from mmagent.training.rl.monitor import LOG_PROB_GAP, Monitor
-from mmagent.training.rl.rollouts import Arena, Rollout
+from mmagent.training.rl.rollouts import Arena, Rollout, teaches
 
 _DEFAULTS: Mapping[str, Any] = {
     # DeepEyesV2's: DAPO's loss over all the batch's tokens, its wider upper clip, and no KL term.
@@ -55,10 +56,12 @@ _UNSUPPORTED = (
 class RolloutTrainer(GRPOTrainer):
     """With a plain `rollout_func`, TRL would compute the loss without the images, and not say so."""
 
+    num_generations: int
+
     def __init__(self, model: Any, config: Any, arena: Arena, monitor: Monitor, **options: Any) -> None:
         os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")  # the version is pinned, and tested
         # It would print a whole row for each outage; the monitor counts them.
-        logging.getLogger(GRPOTrainer.__module__).addFilter(lambda record: "returned None" not in record.msg)
+        logging.getLogger(GRPOTrainer.__module__).addFilter(_is_not_about_an_outage)
         self._arena, self._monitor, self._sampler = arena, monitor, model.get_base_model()
         self._rollouts: Sequence[Rollout] = ()
         super().__init__(
@@ -74,6 +77,8 @@ class RolloutTrainer(GRPOTrainer):
             raise InputError(
                 "RL runs with DDP only, since each process samples from a whole copy of the model"
             )
+        for printer in (PrinterCallback, ProgressCallback):  # they would print fifty figures a step
+            self.remove_callback(printer)
         self.add_callback(monitor)
 
     def episode(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
@@ -82,10 +87,23 @@ class RolloutTrainer(GRPOTrainer):
             log_metric(name, value)
         return [rollout.reward.value for rollout in self._rollouts]
 
+    def _get_train_sampler(self, dataset: Any = None) -> Any:
+        sampler: Any = super()._get_train_sampler(dataset)
+        if self.shuffle_dataset:
+            self.add_callback(_ShuffleByEpoch(sampler.generator))
+        return sampler
+
+    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
+        # Resumed from its very last checkpoint, the trainer would take one step too many.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*arguments, **options)  # type: ignore[no-untyped-call]
+
     def _play(self, prompts: Sequence[str]) -> dict[str, list[Any]]:
         """Each prompt is an item's number, already repeated for its group."""
         size, step = self.num_generations, self.state.global_step
         seed = f"{self.args.seed} {step} {self._step} {self.args.process_index}"
+        if self.use_vllm:  # the first process may still be sending the new weights
+            self.accelerator.wait_for_everyone()
         self._sampler.eval()
         try:
             batch = self._arena.play(self._sampler, [int(item) for item in prompts[::size]], size, seed)
@@ -109,8 +127,13 @@ class RolloutTrainer(GRPOTrainer):
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         output: dict[str, Any] = super()._generate_and_score_completions(inputs)
-        rollouts = list(self._rollouts)
-        if self.beta == 0 and self.loss_type == "dapo" and not self.aux_loss_enabled:
+        rollouts, size = list(self._rollouts), self.num_generations
+        for first in range(0, len(rollouts), size):
+            # In float32 the mean of equal rewards can differ from them, and Adam would magnify that noise.
+            if not teaches(rollouts[first : first + size]):
+                output["advantages"][first : first + size] = 0
+        other_terms = self.beta or self.aux_loss_enabled or self._entropy_bonus_enabled
+        if self.loss_type == "dapo" and not other_terms and self.top_entropy_quantile == 1:
             # Their gradient is zero, and their tokens have been counted, so their passes can be spared.
             for index in (output["advantages"] == 0).nonzero().flatten().tolist():
                 rollouts[index] = Rollout(rollouts[index].reward)
@@ -119,9 +142,12 @@ class RolloutTrainer(GRPOTrainer):
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *arguments: Any, **options: Any) -> Any:
         self._rollouts = inputs["rollouts"]
-        return super().compute_loss(model, inputs, *arguments, **options)
+        loss = super().compute_loss(model, inputs, *arguments, **options)
+        if (entropies := self._metrics["train"]["entropy"])[-1] == 0:
+            entropies.pop()  # no token was scored; counting that would look like a collapse
+        return loss
 
-    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+    def _get_per_token_logps_and_entropies(
         self,
         model: Any,
         input_ids: torch.Tensor,
@@ -179,6 +205,20 @@ class RolloutTrainer(GRPOTrainer):
         """TRL would report each run to the hub, which a user of mmagent has no reason to expect."""
 
 
+class _ShuffleByEpoch(TrainerCallback):
+    """TRL's sampler would begin with the first epoch's order, whichever epoch a run resumes in."""
+
+    def __init__(self, generator: torch.Generator) -> None:
+        self._generator = generator
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._generator.manual_seed(args.seed + int(state.epoch or 0))
+
+
+def _is_not_about_an_outage(record: logging.LogRecord) -> bool:
+    return "returned None" not in str(record.msg)
+
+
 def make_config(recipe: RlRecipe, checkpoints: Path) -> Any:
     config = trainer_config(
         GRPOConfig, recipe, checkpoints, defaults=_DEFAULTS, fixed=_FIXED, unsupported=_UNSUPPORTED
@@ -197,4 +237,6 @@ def make_config(recipe: RlRecipe, checkpoints: Path) -> Any:
         raise InputError(
             "trainer.vllm_mode: only `server` works; TRL's colocated engine expands images twice"
         )
+    if (url := str(config.vllm_server_base_url)) != redact(url):
+        raise InputError("trainer.vllm_server_base_url is saved with the result; keep passwords in ~/.netrc")
     return config

@@ -15,11 +15,13 @@ from mmagent.errors import InputError, MMAgentError, ServiceError, UnavailableEr
 def connect(config: Any) -> VLLMClient:
     url = config.vllm_server_base_url or f"http://{config.vllm_server_host}:{config.vllm_server_port}"
     try:
-        return VLLMClient(base_url=url, connection_timeout=config.vllm_server_timeout)
+        client = VLLMClient(base_url=url, connection_timeout=config.vllm_server_timeout)
+        client.get_server_info()  # refused by a server that cannot take weights
     except ImportError:
         raise UnavailableError('trainer.use_vllm needs vLLM. Run: pip install "trl[vllm]"') from None
     except Exception as error:  # the client raises no narrower kind
         raise ServiceError(f"vLLM at {url}: {error!s:.300}") from None
+    return client
 
 
 class VllmEngine:
@@ -57,6 +59,7 @@ class VllmEngine:
             max_tokens=sampling.max_tokens,
             generation_kwargs={"seed": sampling.seed, "stop_token_ids": sorted(self._vocabulary.end_ids)},
         )
+        # Only the route for text reports them. For the one with images, `_features` makes the check.
         if output["prompt_ids"] != [trace.ids]:
             raise InputError("vLLM read other prompt ids than were sent; does it serve the same model?")
         log_probs = [each[0] for each in output["logprobs"][0]]
