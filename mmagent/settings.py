@@ -23,7 +23,7 @@ def _option(group: str, default: Any, help: str, least: float | None = None, mos
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     model: str | None = _option(MODEL, None, "Hub id, folder, or name on the endpoint. Default: by hardware.")
-    adapter: str | None = _option(MODEL, None, "A PEFT adapter's folder or hub id.")
+    adapter: str | None = _option(MODEL, None, "A PEFT adapter's folder or hub id, or starter.")
     base_url: str | None = _option(MODEL, None, "An OpenAI-compatible endpoint, ending in /v1.")
     profile: str | None = _option(MODEL, None, "default, compact, deepeyes, or a file. Default: by model.")
     coords: Literal["pixel", "relative"] | None = _option(

@@ -18,7 +18,7 @@ def merge(adapter: str, out: Path, model: str | None = None) -> None:
     check_writable(out, "--out")
     stored_dtype = checkpoint.config.dtype or checkpoint.dtype
     # Summed in float32, so that the result is rounded only once.
-    merged = checkpoint.load_model(merge=True).to(stored_dtype)
+    merged = checkpoint.load_model().to(stored_dtype)
     with replacing(out.resolve()) as partial:
         merged.save_pretrained(partial)
         checkpoint.family.processor.save_pretrained(partial)

@@ -67,7 +67,7 @@ class Solver:
                 name = yield from self._identify("I need to identify the emblem.")
                 return (yield from self._look_up(name))
             case "integrated":
-                # Its slip is the search: a wrong crop would add a fourth image.
+                # Its slip is the search: one is enough, and a wrong crop costs another image.
                 crop = yield from self._zoom(slip=None)
                 name = yield from self._identify(f"It reads {seen[0]}. I need to identify the emblem.", crop)
                 fact, value = yield from self._look_up(name)

@@ -11,6 +11,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from mmagent import Agent, InputError, ServiceError, Stop
+from mmagent.backends.local.attention import choose_attention
 from mmagent.backends.local.hardware import choose_default_model, choose_dtype
 from mmagent.images import load_image
 from mmagent.policy import ContextFullError, Message, Sampling, View, complete
@@ -331,6 +332,33 @@ def test_an_adapter_alone_names_its_base_and_its_profile(tiny_model, tmp_path, d
         assert tuned.profile.name == "compact"
         assert tuned.policy.fingerprint["adapter"]["revision"]
         assert complete(tuned.policy, "Hello", 8).text != complete(plain.policy, "Hello", 8).text
+
+
+@pytest.mark.parametrize(("alpha", "merged"), [(8, True), (1e-3, False)])
+def test_an_update_that_16_bits_would_round_away_is_not_merged(tiny_model, tmp_path, alpha, merged):
+    lora = LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    tuned = get_peft_model(AutoModelForImageTextToText.from_pretrained(tiny_model("qwen3_vl")), lora)
+    for name, weight in tuned.named_parameters():
+        weight.data *= alpha / 8 if "lora_B" in name else 1
+    tuned.save_pretrained(tmp_path)
+    with Agent.load(adapter=tmp_path, tools=[], dtype="bfloat16") as agent:
+        assert merged != any("lora_" in name for name, _ in agent.policy.model.named_parameters())
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_attention_by_matrix_products_is_the_same_attention(tiny_model, architecture, monkeypatch):
+    """In float32, where a wrong mask could not hide in the rounding."""
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    name = choose_attention(torch.device("cpu"), torch.bfloat16)
+    monkeypatch.setattr("mmagent.backends.local.checkpoint.choose_attention", lambda *_: name)
+    with Agent.load(tiny_model(architecture), tools=[], device="cpu", dtype="float32") as agent:
+        assert agent.policy.model.config.get_text_config()._attn_implementation == name != "sdpa"
+        conversation = agent.policy.open()
+        for seed in (1, 2):
+            take_turn(conversation, view(seed, (256, 256)), "What is it? " * 20)
+    stock = AutoModelForImageTextToText.from_pretrained(tiny_model(architecture), dtype=torch.float32)
+    trace = conversation.trace
+    assert torch.allclose(sampled_log_probs(trace), recomputed_log_probs(stock, trace), atol=1e-4)
 
 
 def test_a_model_that_cannot_load_gets_one_line(tmp_path, tiny_model):

@@ -122,6 +122,14 @@ def test_the_loss_falls_and_is_reported(trained):
     assert f"{validation[-1]:.4f}" in (trained / "README.md").read_text()
 
 
+def test_an_adapter_can_be_saved_at_half_the_size(tiny_model, demonstrations, tmp_path):
+    train(tiny_model("idefics3"), demonstrations, tmp_path, "trainer.max_steps=1", "save_in_16_bits=true")
+    whole = weights(tmp_path / "checkpoints/checkpoint-1")
+    assert all(torch.equal(weight, whole[name].half()) for name, weight in weights(tmp_path).items())
+    with load(None, adapter=tmp_path) as agent:
+        assert complete(agent.policy, "What is it?", 3).generated_tokens
+
+
 def test_the_adapter_runs_alone_and_merged(trained, tiny_model, tmp_path):
     merge(str(trained), tmp_path / "merged")
     replies = []

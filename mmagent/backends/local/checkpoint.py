@@ -1,6 +1,7 @@
 """Find a model and its adapter, check them, and load them."""
 
 import hashlib
+import math
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -15,9 +16,16 @@ import transformers
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
+from mmagent import starter
 from mmagent.backends.local.attention import choose_attention
 from mmagent.backends.local.families import FAMILIES, Family
-from mmagent.backends.local.hardware import choose_default_model, choose_device, choose_dtype, free_gibibytes
+from mmagent.backends.local.hardware import (
+    CPU_MODEL,
+    choose_default_model,
+    choose_device,
+    choose_dtype,
+    free_gibibytes,
+)
 from mmagent.backends.local.policy import LocalPolicy
 from mmagent.errors import InputError, MMAgentError, require_extra
 from mmagent.files import read_config
@@ -25,6 +33,9 @@ from mmagent.protocol import profile
 from mmagent.settings import Settings
 
 ADAPTER_CONFIG = "adapter_config.json"
+
+# A merged adapter is faster, but 16-bit weights would round much of a small update away.
+_MAX_MERGING_ERROR = 0.2
 
 
 @dataclass(frozen=True)
@@ -53,11 +64,9 @@ class Checkpoint:
         return {"patch": self.family.patch}
 
     def load(self) -> LocalPolicy:
-        # Merging is faster, but in 16 bits it would round much of a small update away.
-        model = self.load_model(merge=self.dtype == torch.float32)
-        return LocalPolicy(model.eval(), self.family, self.fingerprint)
+        return LocalPolicy(self.load_model().eval(), self.family, self.fingerprint)
 
-    def load_model(self, merge: bool = False, **options: Any) -> Any:
+    def load_model(self, **options: Any) -> Any:
         """The transformers model, with the adapter inside it. `options` go to `from_pretrained`."""
         attention = choose_attention(self.device, options.get("dtype", self.dtype))
         options = {"dtype": self.dtype, "device_map": self.device, "attn_implementation": attention} | options
@@ -66,7 +75,8 @@ class Checkpoint:
         if self.adapter is None:
             return model
         tuned = self.add_adapter(model)
-        return tuned.merge_and_unload() if merge else tuned.get_base_model()
+        faithful = model.dtype == torch.float32 or _merging_error(tuned) < _MAX_MERGING_ERROR
+        return tuned.merge_and_unload() if faithful else tuned.get_base_model()
 
     def add_adapter(self, model: Any, is_trainable: bool = False) -> Any:
         from peft import PeftModel
@@ -94,12 +104,15 @@ def find_checkpoint(settings: Settings) -> Checkpoint:
     name, adapter_name = settings.model and _expanded(settings.model), settings.adapter
     if name and not adapter_name and Path(name, ADAPTER_CONFIG).is_file():
         name, adapter_name = None, name
+    if not (name or adapter_name):
+        name = choose_default_model(free_gibibytes(device))
+        adapter_name = str(starter.FOLDER) if name == CPU_MODEL else None
     adapter = _find_adapter(adapter_name) if adapter_name else None
     if adapter and not name:
         name = read_config(adapter / ADAPTER_CONFIG).get("base_model_name_or_path")
         if not name:
             raise InputError(f"--adapter {adapter_name}: it does not name its base model; pass --model")
-    name = name or choose_default_model(free_gibibytes(device))
+    assert name
     with _explained(f"--model {name}"):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if config.model_type not in FAMILIES:
@@ -111,6 +124,21 @@ def find_checkpoint(settings: Settings) -> Checkpoint:
     return Checkpoint(name, config, family, device, choose_dtype(settings.dtype, device), adapter)
 
 
+@torch.no_grad()
+def _merging_error(tuned: Any) -> float:
+    """The size of the rounding error as a share of the update's, over a sample of the layers."""
+    from peft.tuners.lora import Linear
+
+    layers = [module for module in tuned.modules() if isinstance(module, Linear)]
+    error = update = 0.0
+    for layer in layers[:: len(layers) // 16 + 1]:
+        delta, weight = layer.get_delta_weight(tuned.active_adapter).float(), layer.weight
+        exact = weight.float() + delta
+        error += float((exact.to(weight.dtype) - exact).square().sum())
+        update += float(delta.square().sum())
+    return math.sqrt(error / update) if update else math.inf
+
+
 def _expanded(name: str) -> str:
     return str(Path(name).expanduser()) if name.startswith("~") else name
 
@@ -118,7 +146,9 @@ def _expanded(name: str) -> str:
 def _find_adapter(name: str) -> Path:
     require_extra("local", "--adapter", "peft")
     folder = Path(_expanded(name))
-    if not folder.exists():
+    if name == starter.NAME and not (folder / ADAPTER_CONFIG).is_file():
+        folder = starter.FOLDER
+    elif not folder.exists():
         with _explained(f"--adapter {name}"):
             folder = Path(snapshot_download(name, allow_patterns=["adapter_*", profile.FILE_NAME]))
     if not (folder / ADAPTER_CONFIG).is_file():

@@ -58,7 +58,7 @@ def choose_default_model(gibibytes: float) -> str:
     stronger = "Qwen/Qwen3-VL-32B-Instruct" if model == GPU_MODELS[0][1] else GPU_MODELS[0][1]
     log.info(
         "Using %s (%s). For a stronger model, pass --model %s on a larger GPU, or --base-url.",
-        model,
+        f"{model} with the starter adapter" if model == CPU_MODEL else model,
         why,
         stronger,
     )

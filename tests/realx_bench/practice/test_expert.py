@@ -58,7 +58,7 @@ def test_it_solves_every_item_in_few_steps_and_images(expert, practice):
     assert [calls(each) for each in trajectories[5:]] == list(CALLS.values())
     assert calls(trajectories[3]) == ["image_search", "search"]
     shown = [1 + sum(len(step.observation.images) for step in each.steps[:-1]) for each in trajectories]
-    assert shown == [1, 2, 1, 2, 3] * 2
+    assert shown == [1, 2, 1, 1, 2] * 2
     assert not any(map(slip_steps, trajectories))
     assert {"name": "practice-expert", "backend": "scripted"}.items() <= trajectories[0].model.items()
     assert trajectories[0].harness["profile"] == "compact"
@@ -66,7 +66,9 @@ def test_it_solves_every_item_in_few_steps_and_images(expert, practice):
 
 def test_it_names_the_place_before_a_box_of_the_grid(expert, tasks):
     step = solve(expert, tasks["detail"]).steps[0]
-    row, column = re.fullmatch(r"The \w+ \w+ is at the (\w+) (\w+)\.", step.thought).groups()
+    row, column = re.match(r"The \w+ \w+ is at the (\w+) (\w+), ", step.thought).groups()
+    places = re.findall(r"at the (\w+ \w+)", step.thought)
+    assert len(places) == len(set(places)) in (3, 4)
     edges = [0, 333, 667, 1000]
     x, y = ["left", "center", "right"].index(column), ["top", "middle", "bottom"].index(row)
     assert step.calls[0].arguments == {"bbox": [edges[x], edges[y], edges[x + 1], edges[y + 1]]}

@@ -35,6 +35,17 @@ def test_the_data_reader_opens_it(practice):
     }
 
 
+def test_a_set_of_one_family_holds_the_same_items(practice, tmp_path):
+    counts = {"seed": SETTINGS["seed"], "train": 2, "validation": 0, "test": 0}
+    synthesize(tmp_path, **counts, family="detail")
+    whole = (practice / "train.jsonl").read_text().splitlines()
+    assert (tmp_path / "train.jsonl").read_text().splitlines() == [whole[1], whole[6]]
+    with pytest.raises(InputError, match="made with --family detail"):
+        synthesize(tmp_path, **counts)
+    with pytest.raises(InputError, match="'details' is not one of glance, detail"):
+        synthesize(tmp_path, **counts, family="details")
+
+
 def test_an_interrupted_run_resumes_to_the_same_bytes(practice, tmp_path):
     def interrupt(stage, done, total):
         if done == 4:

@@ -6,8 +6,9 @@ agent:
   max_corrections: 0
 save_in_16_bits: true
 trainer:
-  learning_rate: 1.0e-4
-  max_steps: 60
+  learning_rate: 1.5e-4
+  temperature: 0.8
+  max_steps: 40
   num_generations: 8
   # Four questions a step. One row at a time computes no padding.
   per_device_train_batch_size: 1

@@ -1,0 +1,25 @@
+from mmagent.training.data.sources import read_demonstrations
+from tests.pictures import noise
+from tests.scripted import endpoint
+
+
+def test_plain_answers_become_demonstrations_with_every_tool_on_offer(mmagent, tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number in range(2):
+        noise(200, 150, number).save(tmp_path / f"photos/{number}.PNG")
+    asked = []
+    with endpoint(lambda messages: asked.append(messages) or "A cat.") as server:
+        command = ("data", "rehearse", "--photos", "photos", "--out", "out", "--base-url", server.base_url)
+        assert "kept 3 of 3" in mmagent(*command, "--model", "m", "--count", 3).stdout
+        assert "kept 9 of 9" in mmagent(*command, "--model", "m", "--count", 9).stdout
+        refused = mmagent(*command, "--model", "another")
+    assert len(asked) == 9
+    assert "crop" not in str(asked)
+    assert (refused.returncode, "another model" in refused.stderr) == (2, True)
+    trajectories = [each.load() for each in read_demonstrations(tmp_path / "out")]
+    assert {each.steps[0].text for each in trajectories} == {
+        "<think>I can see it clearly.</think><answer>A cat.</answer>"
+    }
+    assert {len(each.tools) for each in trajectories} == {5}
+    assert len({each.images["image_1"].digest for each in trajectories}) == 3
+    assert len({each.question for each in trajectories}) > 6
