@@ -23,3 +23,13 @@ def test_plain_answers_become_demonstrations_with_every_tool_on_offer(mmagent, t
     assert {len(each.tools) for each in trajectories} == {5}
     assert len({each.images["image_1"].digest for each in trajectories}) == 3
     assert len({each.question for each in trajectories}) > 6
+
+
+def test_a_damaged_photo_is_named_and_left_out(mmagent, tmp_path):
+    noise(200, 150).save(tmp_path / "a.png")
+    (tmp_path / "b.jpg").write_bytes(b"not a picture")
+    with endpoint(lambda _: "A cat.") as server:
+        options = ("--base-url", server.base_url, "--model", "m", "--count", 8)
+        done = mmagent("data", "rehearse", "--photos", ".", "--out", "out", *options)
+    assert "kept 4 of 8" in done.stdout
+    assert "b.jpg" in done.stderr

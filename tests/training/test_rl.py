@@ -340,7 +340,7 @@ def test_the_recipes_follow_the_paper(name, tmp_path):
     recipe = load_rl_recipe(name, ["trainer.use_cpu=true"], data="d", out="o")
     config = make_config(recipe, tmp_path)
     assert (config.loss_type, config.epsilon, config.epsilon_high, config.beta) == ("dapo", 0.2, 0.3, 0)
-    assert (recipe.reward.accuracy, recipe.reward.format) == (0.8, 0.2)
+    assert (recipe.reward.accuracy, recipe.reward.format) == ((0.8, 0.2) if "qwen" in name else (1, 0))
     assert Settings.resolve(**recipe.agent).model
 
 

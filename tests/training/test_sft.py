@@ -124,6 +124,8 @@ def test_the_loss_falls_and_is_reported(trained):
 
 def test_an_adapter_can_be_saved_at_half_the_size(tiny_model, demonstrations, tmp_path):
     train(tiny_model("idefics3"), demonstrations, tmp_path, "trainer.max_steps=1", "save_in_16_bits=true")
+    (tmp_path / "training_log.json").unlink()  # as if killed while it saved the result
+    train(tiny_model("idefics3"), demonstrations, tmp_path, "trainer.max_steps=1", "save_in_16_bits=true")
     whole = weights(tmp_path / "checkpoints/checkpoint-1")
     assert all(torch.equal(weight, whole[name].half()) for name, weight in weights(tmp_path).items())
     with load(None, adapter=tmp_path) as agent:

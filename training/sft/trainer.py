@@ -42,6 +42,11 @@ class FeatureTrainer(SFTTrainer):
     def _send_telemetry(self) -> None:
         """TRL would report each run to the hub, which a user of mmagent has no reason to expect."""
 
+    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
+        # Resumed from its very last checkpoint, the trainer would take one step too many.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*arguments, **options)  # type: ignore[no-untyped-call]
+
     def compute_loss(self, model: Any, inputs: dict[str, Any], *arguments: Any, **options: Any) -> Any:
         inputs = dict(inputs)
         features = [self._vision.features(view, self.args.device) for view in inputs.pop("views")]

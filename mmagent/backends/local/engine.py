@@ -108,6 +108,8 @@ class Engine:
 
     @torch.inference_mode()
     def _run(self) -> None:
+        if (device := self._vocabulary.banned.device).type == "cuda":
+            torch.cuda.set_device(device)  # it is set for each thread, and Triton's kernels go by it
         while True:
             with self._wake:
                 if not (self._waiting or self._decoding):

@@ -8,7 +8,8 @@ stages:
   practice-traces: data collect {out}/practice --expert --mistakes 0.2 --out {out}/traces/practice
   tags-traces: data collect {out}/tags --expert --mistakes 0.2 --out {out}/traces/tags
   ordinary-traces: data rehearse --model {base} --max-turn-tokens 48 --count 240 --out {out}/traces/ordinary
-  sft: train sft smolvlm-cpu --model {base} --data {out}/traces --out {out}/adapter
+  # Its early checkpoints are kept for the ablation.
+  sft: train sft smolvlm-cpu --model {base} --data {out}/traces --out {out}/adapter trainer.save_total_limit=20
   score-base: eval {out}/practice --model {base} --baseline --out {out}/scores/base
   score-starter: eval {out}/practice --adapter {out}/adapter --out {out}/scores/starter
   comparison: compare {out}/scores/base {out}/scores/starter

@@ -1,12 +1,16 @@
 # SmolVLM-256M on a CPU, for the practice set.
 agent:
   model: HuggingFaceTB/SmolVLM-256M-Instruct
-  max_turns: 7
+  max_turns: 6
   max_turn_tokens: 128
   max_corrections: 0
+# A weak model is safest from a format penalty if it calls no tool, and soon learns that.
+reward: {accuracy: 1, format: 0}
 save_in_16_bits: true
 trainer:
-  learning_rate: 1.5e-4
+  learning_rate: 1.0e-4
+  lr_scheduler_type: constant_with_warmup
+  warmup_steps: 4
   temperature: 0.8
   max_steps: 40
   num_generations: 8
