@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-QUESTION ?= What animal is this?
-IMAGE ?= mmagent/examples/cat.jpg
+QUESTION ?= What number is on the blue sign?
+IMAGE ?= mmagent/examples/tags.jpg
 
 # Passed through the environment, so that quotes in a question stay text.
 export QUESTION IMAGE

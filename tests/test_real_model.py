@@ -9,11 +9,29 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from mmagent import Agent, TextDelta
+from mmagent import Agent, TextDelta, starter
+from mmagent.backends.local.checkpoint import find_checkpoint
+from mmagent.settings import Settings
 from tests.loopback import free_port
 from tests.tiny_models import SMOLVLM
 
 CAT, COFFEE = (files("mmagent.examples") / name for name in ("cat.jpg", "coffee.jpg"))
+
+
+def test_the_starter_zooms_only_when_it_must():
+    with Agent.load(adapter="starter", tools=["crop", "python"]) as agent:
+        small_print = agent.ask("What number is on the blue sign?", [files("mmagent.examples") / "tags.jpg"])
+        ordinary = agent.ask("What animal is this?", [CAT])
+    assert [call.name for step in small_print.steps for call in step.calls] == ["crop"]
+    assert small_print.answer == "45784"
+    assert "cat" in ordinary.answer.lower()
+    assert ordinary.usage.tool_calls == 0
+
+
+def test_the_starter_is_the_default_on_a_cpu():
+    assert find_checkpoint(Settings(device="cpu")).adapter.name == "starter"
+    assert find_checkpoint(Settings(device="cpu", model=SMOLVLM)).adapter is None
+    assert sum(file.stat().st_size for file in starter.FOLDER.glob("*.*")) <= 12_000_000
 
 
 def test_the_local_model_answers_and_follows_up():
