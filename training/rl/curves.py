@@ -15,7 +15,7 @@ _PANELS = {
     "tools/calls": "Tool calls an episode",
     "episodes/sampled_tokens": "Sampled tokens an episode",
     "groups/zero_variance": "Groups with equal rewards",
-    "sampling/log_prob_gap": "Sampled against recomputed log-prob",
+    "sampling/log_prob_gap": "Log-prob gap to the sampler",
 }
 
 
@@ -31,10 +31,11 @@ def draw_curves(histories: Mapping[str, Sequence[Mapping[str, float]]], path: Pa
             axes.plot(steps, values, f"C{number}.-", alpha=0.25, linewidth=1, markersize=3)
             axes.plot(steps, means, f"C{number}", label=label)
         axes.set(title=title, xlabel="Step")
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])  # a line at zero stays visible
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     if any(histories):
-        figure.axes[0].legend(frameon=False)
+        handles, labels = figure.axes[0].get_legend_handles_labels()
+        figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
     with replacing(path) as partial:
         figure.savefig(partial, format="png", dpi=100)
