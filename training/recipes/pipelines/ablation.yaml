@@ -8,7 +8,7 @@ stages:
   rl: train rl smolvlm-cpu --adapter {starter}/{checkpoint} --data {starter}/practice --out {out}/rl
   rl-alone: train rl smolvlm-cpu --model {base} --data {starter}/practice --out {out}/rl-alone
   score-rl-alone: eval {starter}/practice --adapter {out}/rl-alone --out {out}/scores/rl-alone
-  score-cold-start: eval {starter}/practice --adapter {starter}/{checkpoint} --out {out}/scores/cold-start
+  score-cold-start: eval {starter}/practice --adapter {starter}/{checkpoint} --max-turn-tokens 128 --out {out}/scores/cold-start
   score-rl: eval {starter}/practice --adapter {out}/rl --out {out}/scores/rl
   against-base: compare {starter}/scores/base {out}/scores/rl-alone {out}/scores/cold-start {out}/scores/rl
   gain-from-rl: compare {out}/scores/cold-start {out}/scores/rl
