@@ -104,7 +104,7 @@ class Episode:
         turn = parse_turn(text, self._toolbox.specs, reply.truncated)
         calls = turn.action if isinstance(turn.action, tuple) else ()
         problem = turn.action.problem if isinstance(turn.action, Malformed) else None
-        self._steps.append(Step(text, None, turn.thought, calls, problem))
+        self._steps.append(Step(text, None, turn.thought, calls, problem, reply.asides))
         if isinstance(turn.action, Answer):
             self._answer = turn.action.text
             return "answer"

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from PIL import Image
 
+from mmagent.asides import Aside
 from mmagent.errors import MMAgentError
 from mmagent.images import Picture
 from mmagent.stop import Stop
@@ -47,6 +48,12 @@ class Sampling:
     """Text to put in the model's mouth, where the backend can."""
     turn_end: Callable[[str], int | None] = lambda text: None
     """Where the turn is over, once the text holds a whole action and not just a mention of one."""
+    alternatives: int = 0
+    """How many of the likeliest tokens to report at each step."""
+
+
+Alternatives: TypeAlias = tuple[tuple[str, float], ...]
+"""The likeliest tokens at one step, best first, as text and log-prob."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,9 @@ class Reply:
     generated_tokens: int = 0
     prompt_tokens: int = 0
     images_encoded: int = 0
+    alternatives: tuple[Alternatives, ...] = ()
+    """One for each sampled token, if they were asked for and the backend has them."""
+    asides: tuple[Aside, ...] = ()
 
 
 class Conversation(Protocol):

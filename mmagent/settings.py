@@ -14,6 +14,7 @@ from mmagent.files import read_config
 TOOL_NAMES = ("crop", "python", "search", "image_search", "visit")
 
 MODEL, BUDGETS, TOOLS = "Model", "Budgets", "Tools"
+LATENT, HAND_OFF = "Latent reasoning", "Scout and reader"
 
 
 def _option(group: str, default: Any, help: str, least: float | None = None, most: float = math.inf) -> Any:
@@ -70,6 +71,22 @@ class Settings:
     allow_private: bool = _option(TOOLS, False, "Let pages and thumbnails come from private addresses.")
     search_rate: float = _option(TOOLS, 5.0, "Requests a second to one provider.", 0.001)
     max_searches: int = _option(TOOLS, 20, "Calls of each search or visit tool in a conversation.", 1)
+
+    latent_exit: Literal["cosine", "head"] | None = _option(
+        LATENT, None, "What ends a span: the nearest embedding, or the output head. Default: by adapter."
+    )
+    latent_min: int | None = _option(LATENT, None, "Fewest steps in a span. Default: by adapter.", 1)
+    latent_max: int | None = _option(LATENT, None, "Most steps in a span. Default: by adapter.", 1)
+    intervene: Literal["swap", "mean", "shuffle", "snap", "ban"] | None = _option(
+        LATENT, None, "Tamper with the latent steps, to learn whether the model uses them."
+    )
+
+    scout_model: str | None = _option(HAND_OFF, None, "A model that finds the region for --model to read.")
+    scout_adapter: str | None = _option(HAND_OFF, None, "The scout's adapter, or starter.")
+    scout_base_url: str | None = _option(HAND_OFF, None, "The scout's endpoint, ending in /v1.")
+    hand_off: Literal["typed", "guided", "free"] = _option(
+        HAND_OFF, "typed", "How the scout tells the reader where to look."
+    )
 
     api_key: str | None = field(default=None, repr=False)
     """Has no flag, since other users can read a command line."""

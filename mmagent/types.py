@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 from PIL import Image
 
+from mmagent.asides import Aside
+
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
 """A path, an http(s) or data URL, an encoded file's bytes, or a PIL image."""
 
@@ -123,6 +125,7 @@ class Step:
     calls: tuple[ToolCall, ...] = ()
     malformed: str | None = None
     """Why the turn could not be used."""
+    asides: tuple[Aside, ...] = ()
 
 
 @dataclass
@@ -133,6 +136,7 @@ class Usage:
     prompt_tokens: int = 0
     """Tokens the model had to read: once each locally, the whole history every turn on an endpoint."""
     generated_tokens: int = 0
+    """Every step of decoding, latent ones included."""
     tool_calls: int = 0
     images_encoded: int = 0
     """Passes through the vision tower; on an endpoint, the distinct images sent."""

@@ -48,9 +48,10 @@ def _flag(option: "Field[Any]") -> inspect.Parameter:
     kind = (typing.get_args(option.type) or (option.type,))[0]
     choices = "|".join(typing.get_args(kind)) if typing.get_origin(kind) is typing.Literal else None
     has_default = option.default is not None and kind is not bool
+    default = f"{option.default:g}" if isinstance(option.default, float) else option.default
     info = typer.Option(
         "--" + option.name.replace("_", "-"),
-        help=option.metadata["help"] + (f" Default: {option.default:g}." if has_default else ""),
+        help=option.metadata["help"] + (f" Default: {default}." if has_default else ""),
         metavar=None if kind is bool else choices or _METAVARS.get(kind, "TEXT"),
         rich_help_panel=option.metadata["group"],
         show_default=False,
