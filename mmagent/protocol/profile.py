@@ -21,6 +21,10 @@ BUILT_IN = ("default", "compact", "deepeyes")
 # Qwen's processors refuse more than 200, and rounding to patches needs some room below that.
 MAX_ASPECT_RATIO = 100
 
+Coords = Literal["pixel", "relative", "percent"]
+SCALES = {"relative": 1000, "percent": 100}
+"""Where each side of an image ends, in the conventions that ignore its size."""
+
 _Positive = Annotated[int, Field(gt=0)]
 
 # The first pattern found in a model's name or architecture decides.
@@ -47,8 +51,8 @@ class Profile:
     thought_tag: Literal["think", "thinking"] = "think"
     prefill: str = ""
     """Opens each turn that follows an observation."""
-    coords: Literal["pixel", "relative"] = "relative"
-    """Boxes are in pixels of the model's view, or from 0 to 1000."""
+    coords: Coords = "relative"
+    """Boxes are in pixels of the model's view, from 0 to 1000, or from 0 to 100."""
     patch: _Positive = 1
     """The sides of a view are multiples of this."""
     min_pixels: _Positive = 1024
@@ -76,7 +80,8 @@ class Profile:
         return width, height
 
     def box_frame(self, picture: Picture) -> tuple[int, int]:
-        return self.view_size(picture.size) if self.coords == "pixel" else (1000, 1000)
+        scale = SCALES.get(self.coords)
+        return (scale, scale) if scale else self.view_size(picture.size)
 
     def code_pixels(self, picture: Picture) -> Image.Image:
         return self.view(picture).render() if self.code_sees_view else picture.pixels

@@ -32,7 +32,7 @@ system: |
   {% if coords == "pixel" %}
   A bbox is in pixels of the image as it is shown to you, from its top left corner.
   {% else %}
-  A bbox runs from 0 to 1000 along each side of the image, whatever its size, from its top left corner.
+  A bbox runs from 0 to {{ 100 if coords == "percent" else 1000 }} along each side of the image, whatever its size, from its top left corner.
   {% endif %}
   {% endif %}
 

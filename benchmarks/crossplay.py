@@ -1,0 +1,108 @@
+"""Cross-play with real weights. Run it again to resume.
+
+`planted` trains two adapters that differ only in their box convention, and crosses them as scout and reader.
+`cat-and-dog` crosses the two SmolVLMs.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+from mmagent.cli.waiting import show_progress
+from mmagent.protocol.profile import SCALES
+from mmagent.realx_bench import evaluate, open_dataset
+from mmagent.realx_bench.practice import expert_agent, synthesize
+from mmagent.scouting import wording
+from mmagent.tools.crop import crop_tool
+from mmagent.training.data.sources import read_demonstrations
+from mmagent.trajectory import Trajectory
+from mmagent.types import Observation, Step, ToolCall, ToolResult
+
+TRAINING_IMAGES = 108
+CONVENTIONS = ("relative", "percent")
+
+
+def lessons(trace: Trajectory, number: int, scale: int) -> Iterator[Trajectory]:
+    """One image in both roles, with every box from 0 to `scale`. Nothing else depends on `scale`."""
+    rng = Random(number)
+    found, read = trace.steps
+    true_box = [round(edge * scale / 1000) for edge in found.calls[0].arguments["bbox"]]
+    thing = found.thought.partition(" is at ")[0]
+    start = replace(trace, images={"image_1": trace.images["image_1"]}, tools=(crop_tool().spec,))
+
+    def crop(thought: str, bbox: list[int], observation: Observation | None = None) -> Step:
+        call = json.dumps({"name": "crop", "arguments": {"bbox": bbox}})
+        text = f"<think>{thought}</think><tool_call>{call}</tool_call>"
+        # A call is learnt only if it has a result.
+        seen = observation or Observation("", results=(ToolResult(),))
+        return Step(text, seen, thought, (ToolCall("crop", {"bbox": bbox}),))
+
+    def said(bbox: list[int]) -> str:
+        return f"{thing} is at {bbox}."
+
+    def told(bbox: list[int]) -> str:
+        free = rng.random() < 0.5
+        note = wording.free_note(said(bbox), "free") if free else wording.typed_note("image_1", bbox)
+        return f"{trace.question}\n{note}"
+
+    if number % 2:
+        yield replace(start, steps=(crop(found.thought, true_box),))
+    else:
+        turn = Step(f"<think>{found.thought}</think><answer>{said(true_box)}</answer>")
+        yield replace(start, question=wording.for_scout(trace.question, "free"), steps=(turn,), tools=())
+
+    # Boxes anywhere teach the reader to follow the scout, where the true one alone would let it use its eyes.
+    left, top = (rng.randrange(0, 680) * (rng.random() < 0.7) for _ in range(2))
+    edges = (left, top, *(min(1000, edge + rng.randrange(320, 380)) for edge in (left, top)))
+    any_box = [round(edge * scale / 1000) for edge in edges]
+    yield replace(start, question=told(any_box), steps=(crop("I follow the scout.", any_box),))
+    if number % 3 == 0:
+        steps = (crop("I follow the scout.", true_box, found.observation), read)
+        yield replace(start, question=told(true_box), steps=steps, images=trace.images)
+
+
+def train(folder: Path, coords: str, progress) -> Path:
+    from mmagent.training.merge import merge
+    from mmagent.training.recipe import load_recipe
+    from mmagent.training.sft.run import train_sft
+
+    data, traces, base = folder / "detail", folder / "traces", folder / "starter-merged"
+    if not (traces / "summary.json").exists():
+        synthesize(data, seed=1, train=160, validation=30, test=60, family="detail", progress=progress)
+        with expert_agent(data) as expert:
+            evaluate(expert, open_dataset(str(data), split="train"), traces, progress=progress)
+    if not base.exists():
+        merge("starter", base)
+    taught, profile = folder / "lessons" / coords, folder / f"{coords}.yaml"
+    if not profile.exists():
+        for number, trace in enumerate(islice(read_demonstrations(traces), TRAINING_IMAGES)):
+            for part, lesson in enumerate(lessons(trace.load(), number, SCALES[coords])):
+                lesson.save(taught / f"{number:03}-{part}")
+        profile.write_text(f"base: compact\ncoords: {coords}\n")
+    trainer = ("learning_rate=4e-4", "num_train_epochs=1", "gradient_accumulation_steps=3", "save_steps=50")
+    recipe = load_recipe(
+        "smolvlm-cpu",
+        ["vary_tools=false", *(f"trainer.{setting}" for setting in trainer)],
+        model=str(base),
+        data=str(taught),
+        profile=str(profile),
+        out=str(folder / coords),
+    )
+    return train_sft(recipe, progress)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    options = parser.parse_args()
+    with show_progress() as progress:
+        for coords in reversed(CONVENTIONS):
+            train(options.folder.resolve(), coords, progress)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""One model finds the region, and another reads it."""
