@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import mmagent
-from mmagent.backends.choose import choose_model
+from mmagent.assembly import choose_policy
 from mmagent.episode import Episode
 from mmagent.errors import InputError
 from mmagent.events import Event, Finished
@@ -78,7 +78,7 @@ class Agent:
     def from_settings(cls, settings: Settings, extra_tools: Sequence[ToolLike] = ()) -> Self:
         """Everything that can be refused is checked before the model's weights load."""
         tools = _as_tools([*make_tools(settings), *extra_tools])
-        choice = choose_model(settings)
+        choice = choose_policy(settings)
         profile = choice.profile(settings)
         policy = choice.load()
         for tool in tools:
@@ -126,6 +126,8 @@ class Agent:
     def harness(self) -> dict[str, Any]:
         """Everything but the model that shapes an episode."""
         specs = [asdict(tool.spec) for tool in self.tools]
+        for spec in specs:
+            del spec["intuitive"]  # no prompt shows it
         wording = json.dumps([asdict(self.profile), specs], sort_keys=True, default=str)
         return {
             "version": mmagent.__version__,

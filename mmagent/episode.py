@@ -8,7 +8,7 @@ from dataclasses import replace
 from mmagent.errors import ServiceError
 from mmagent.events import Event, Observed, TextDelta, TurnEnded
 from mmagent.files import clean
-from mmagent.policy import ContextFullError, Conversation, Reply, Sampling, View
+from mmagent.policy import ContextFullError, Conversation, Reply, Sampling, Scene, View
 from mmagent.protocol.parser import parse_turn
 from mmagent.protocol.profile import Profile
 from mmagent.protocol.prompts import Prompts
@@ -61,6 +61,7 @@ class Episode:
             reason = "cancelled" if self._context.stop.cancelled else "max_seconds"
         except (ServiceError, ContextFullError) as failure:
             reason, error = "error" if isinstance(failure, ServiceError) else "context_full", str(failure)
+        self._toolbox.settle(self._usage)
         self._usage.seconds = time.perf_counter() - started
         return Exchange(question, self._answer, reason, tuple(self._steps), self._usage, self._inputs, error)
 
@@ -84,7 +85,7 @@ class Episode:
             self._usage.model_seconds += time.perf_counter() - started
 
     def _sampling(self) -> Sampling:
-        specs = self._toolbox.specs
+        specs, context = self._toolbox.specs, self._context
         return Sampling(
             max_tokens=min(self._profile.max_turn_tokens, self._tokens_left),
             temperature=self._settings.temperature,
@@ -92,6 +93,15 @@ class Episode:
             seed=self._seeds.getrandbits(31) if self._seeds else None,
             prefill=self._profile.prefill if self._steps else "",
             turn_end=lambda text: parse_turn(text, specs).end,
+            scene=Scene(
+                context.question,
+                self._inputs,
+                context.images,
+                specs,
+                tuple(self._steps),
+                last_turn=self._spent is not None,
+                expect=lambda call: self._toolbox.expect(call, context),
+            ),
         )
 
     def _read(self, reply: Reply) -> StopReason | None:

@@ -1,15 +1,17 @@
 """What the loop needs from a model. Backends implement it, and wrappers can stand in between."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 from PIL import Image
 
 from mmagent.asides import Aside
 from mmagent.errors import MMAgentError
-from mmagent.images import Picture
+from mmagent.images import Gallery, Picture
 from mmagent.stop import Stop
+from mmagent.types import Step, ToolCall, ToolSpec
 
 
 class ContextFullError(MMAgentError):
@@ -36,6 +38,23 @@ class Message:
     parts: Sequence[str | View]
     from_user: bool = True
     """False for an observation, whose images go first when a server limits their number."""
+    reword: "Callable[[Any], Message] | None" = field(default=None, compare=False, repr=False)
+    """Gives the same content in another `Profile`'s words, for a second model."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The episode so far, for wrappers that must understand a turn. Backends have no use for it."""
+
+    question: str = ""
+    inputs: tuple[str, ...] = ()
+    """Ids of the images that came with the question."""
+    images: Gallery = field(default_factory=Gallery)
+    tools: Sequence[ToolSpec] = ()
+    steps: Sequence[Step] = ()
+    last_turn: bool = False
+    expect: Callable[[ToolCall], None] = lambda call: None
+    """Tells the tools that a call is likely, so that prefetch can start it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +69,9 @@ class Sampling:
     """Where the turn is over, once the text holds a whole action and not just a mention of one."""
     alternatives: int = 0
     """How many of the likeliest tokens to report at each step."""
+    skip_thought: bool = False
+    """`prefill` opens with an empty thought. A backend that cannot prefill asks for that in its own way."""
+    scene: Scene = field(default_factory=Scene, compare=False, repr=False)
 
 
 Alternatives: TypeAlias = tuple[tuple[str, float], ...]
@@ -81,6 +103,12 @@ class Conversation(Protocol):
         Raises `Stopped`, `ServiceError` or `ContextFullError`; the conversation can go on afterwards.
         """
 
+    def recite(self, text: str, stop: Stop) -> Reply:
+        """Append `text` as if the model wrote it. A backend with a cache reads it now, for forks to share."""
+
+    def fork(self) -> "Conversation":
+        """An independent copy of the history so far. Each must be closed."""
+
     def close(self) -> None: ...
 
 
@@ -98,14 +126,17 @@ class Policy(Protocol):
 
 def complete(policy: Policy, prompt: str, max_tokens: int = 512) -> Reply:
     """One greedy reply to one text prompt, outside any episode."""
-    conversation = policy.open()
-    try:
+    with closing(policy.open()) as conversation:
         conversation.observe(Message("user", [prompt]))
-        turn = conversation.sample(Sampling(max_tokens), Stop())
-        while True:
-            next(turn)
-    except StopIteration as finished:
-        reply: Reply = finished.value
-        return reply
-    finally:
-        conversation.close()
+        return sample_whole(conversation, Sampling(max_tokens), Stop())
+
+
+def sample_whole(conversation: Conversation, sampling: Sampling, stop: Stop) -> Reply:
+    """The next turn, for a caller that has no use for its pieces."""
+    with closing(conversation.sample(sampling, stop)) as turn:
+        try:
+            while True:
+                next(turn)
+        except StopIteration as finished:
+            reply: Reply = finished.value
+            return reply

@@ -14,7 +14,7 @@ from mmagent.files import read_config
 TOOL_NAMES = ("crop", "python", "search", "image_search", "visit")
 
 MODEL, BUDGETS, TOOLS = "Model", "Budgets", "Tools"
-LATENT, HAND_OFF = "Latent reasoning", "Scout and reader"
+SPECULATION, LATENT, HAND_OFF = "Speculation", "Latent reasoning", "Scout and reader"
 
 
 def _option(group: str, default: Any, help: str, least: float | None = None, most: float = math.inf) -> Any:
@@ -27,8 +27,8 @@ class Settings:
     adapter: str | None = _option(MODEL, None, "A PEFT adapter's folder or hub id, or starter.")
     base_url: str | None = _option(MODEL, None, "An OpenAI-compatible endpoint, ending in /v1.")
     profile: str | None = _option(MODEL, None, "default, compact, deepeyes, or a file. Default: by model.")
-    coords: Literal["pixel", "relative"] | None = _option(
-        MODEL, None, "Boxes in pixels, or relative (0-1000). Default: by model."
+    coords: Literal["pixel", "relative", "percent"] | None = _option(
+        MODEL, None, "Boxes in pixels, relative (0-1000) or percent. Default: by model."
     )
     max_pixels: int | None = _option(MODEL, None, "Largest view of an image. Default: by model.", 4096)
     device: str | None = _option(MODEL, None, "cpu, mps, cuda or cuda:N. Default: the best one.")
@@ -38,6 +38,9 @@ class Settings:
     temperature: float = _option(MODEL, 0.0, "0 is greedy.", 0, 10)
     top_p: float = _option(MODEL, 1.0, "Nucleus sampling.", 0.001, 1)
     seed: int | None = _option(MODEL, None, "Makes sampling repeatable.", 0, 2**63 - 1)
+    lookahead: int = _option(
+        MODEL, 7, "Tokens that a local model guesses ahead and checks in one pass.", 0, 31
+    )
 
     max_turns: int = _option(BUDGETS, 10, "Model turns for one question.", 1)
     max_tokens: int = _option(BUDGETS, 16384, "Generated tokens for one question.", 1)
@@ -72,6 +75,25 @@ class Settings:
     search_rate: float = _option(TOOLS, 5.0, "Requests a second to one provider.", 0.001)
     max_searches: int = _option(TOOLS, 20, "Calls of each search or visit tool in a conversation.", 1)
 
+    prefetch: int = _option(
+        SPECULATION, 0, "Top results of each search to visit before the model asks. Lossless.", 0, 5
+    )
+    draft_model: str | None = _option(SPECULATION, None, "A small model that drafts turns for --model.")
+    draft_adapter: str | None = _option(SPECULATION, None, "The drafter's adapter, or starter.")
+    draft_base_url: str | None = _option(SPECULATION, None, "The drafter's endpoint, ending in /v1.")
+    draft_profile: str | None = _option(SPECULATION, None, "The drafter's profile. Default: by model.")
+    speculate: Literal["dualspec", "gate", "guess"] | None = _option(
+        SPECULATION, None, "What drafts are for. Only guess is lossless. Default: dualspec."
+    )
+    calibration: Path | None = _option(SPECULATION, None, "Thresholds, from `mmagent calibrate`.")
+    draft_threshold: float | None = _option(
+        SPECULATION, None, "Lowest score of an accepted draft. Default: 0, or 0.9 for the gate.", -1000, 1000
+    )
+    long_thought: int = _option(
+        SPECULATION, 1000, "Characters of thought from which a small draft is preferred for any tool.", 0
+    )
+    draft_answers: bool = _option(SPECULATION, False, "Let DualSpec accept a drafted final answer.")
+
     latent_exit: Literal["cosine", "head"] | None = _option(
         LATENT, None, "What ends a span: the nearest embedding, or the output head. Default: by adapter."
     )
@@ -84,12 +106,15 @@ class Settings:
     scout_model: str | None = _option(HAND_OFF, None, "A model that finds the region for --model to read.")
     scout_adapter: str | None = _option(HAND_OFF, None, "The scout's adapter, or starter.")
     scout_base_url: str | None = _option(HAND_OFF, None, "The scout's endpoint, ending in /v1.")
+    scout_profile: str | None = _option(HAND_OFF, None, "The scout's profile. Default: by model.")
     hand_off: Literal["typed", "guided", "free"] = _option(
         HAND_OFF, "typed", "How the scout tells the reader where to look."
     )
 
     api_key: str | None = field(default=None, repr=False)
     """Has no flag, since other users can read a command line."""
+    draft_api_key: str | None = field(default=None, repr=False)
+    scout_api_key: str | None = field(default=None, repr=False)
 
     @property
     def cache_folder(self) -> Path:
@@ -107,13 +132,15 @@ class Settings:
             if text := os.environ.get(variable := f"MMAGENT_{option.name.upper()}"):
                 values |= _checked({option.name: text}, f"{variable}: ")
         values |= _checked(options, "")
-        keep_secret(values.get("api_key"))
+        for name in values:
+            if name.endswith("api_key"):
+                keep_secret(values[name])
         return Settings(**values)
 
 
 def _beside(folder: Path, name: str, value: Any) -> Any:
     """A path in a config file is relative to that file. Some options may be either a path or a name."""
-    if name in ("model", "adapter", "profile") and value and (folder / value).exists():
+    if name.endswith(("model", "adapter", "profile")) and value and (folder / value).exists():
         return str(folder / value)
     return folder / value if isinstance(value, Path) else value
 

@@ -50,6 +50,8 @@ class ToolSpec:
     parameters: Mapping[str, Any]
     """A JSON schema of the arguments."""
     side_effects: bool = True
+    intuitive: bool = False
+    """A call picks from what is in view, and needs no thought. Otherwise it is deliberate, like a query."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,9 @@ class Usage:
     tool_calls: int = 0
     images_encoded: int = 0
     """Passes through the vision tower; on an endpoint, the distinct images sent."""
+    early_calls: int = 0
+    """Calls that prefetch started before the model asked."""
+    early_calls_used: int = 0
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from mmagent.errors import InputError, ServiceError, ToolError, redact
 from mmagent.files import clean
 from mmagent.tools.base import Tool, ToolContext, ToolSession
-from mmagent.types import ToolCall, ToolResult
+from mmagent.types import ToolCall, ToolResult, Usage
 
 
 class Toolbox:
@@ -32,6 +32,12 @@ class Toolbox:
             for hit in result.hits
         )
         return replace(result, text=_safe(result.text), stderr=_safe(result.stderr), hits=hits)
+
+    def expect(self, call: ToolCall, context: ToolContext) -> None:
+        """Hear that the model is likely to make this call. A toolbox that prefetches starts it."""
+
+    def settle(self, usage: Usage) -> None:
+        """A question is over: add any work done for it that the model did not ask for."""
 
     def close(self) -> None:
         self._sessions.clear()

@@ -1,10 +1,11 @@
 """Decide which model the settings mean, without loading it yet."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from mmagent.errors import InputError, require_extra
+from mmagent.errors import InputError, MMAgentError, require_extra
 from mmagent.policy import Policy
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import check_templates
@@ -12,6 +13,10 @@ from mmagent.settings import Settings
 
 if TYPE_CHECKING:
     from mmagent.backends.local.checkpoint import Checkpoint
+
+NO_KEY = "none"
+
+_PARTNER_OPTIONS = ("model", "adapter", "base_url", "profile", "api_key")
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,31 @@ def choose_model(settings: Settings) -> ModelChoice:
     from mmagent.backends.local.checkpoint import find_checkpoint
 
     return choice_of(find_checkpoint(settings))
+
+
+def choose_partner(settings: Settings, role: Literal["draft", "scout"]) -> tuple[ModelChoice, Profile] | None:
+    """The second model that `--ROLE-model` and its kin name, if they name one, and its own profile."""
+    own = {name: getattr(settings, f"{role}_{name}") for name in _PARTNER_OPTIONS}
+    if not (own["model"] or own["adapter"] or own["base_url"]):
+        return None
+    # The main model's key, which may be OPENAI_API_KEY, is for its own server alone.
+    same_server = (own["base_url"] or "").rstrip("/") == (settings.base_url or "").rstrip("/")
+    own["api_key"] = own["api_key"] or (settings.api_key if same_server else NO_KEY)
+    partner = Settings(
+        **own, device=settings.device, dtype=settings.dtype, max_turn_tokens=settings.max_turn_tokens
+    )
+    try:
+        choice = choose_model(partner)
+        return choice, choice.profile(partner)
+    except MMAgentError as error:
+        error.args = (as_partner(str(error), role),)
+        raise
+
+
+def as_partner(message: str, role: str) -> str:
+    """A backend's complaint, naming the second model's options in place of the main one's."""
+    message = re.sub(r"--(?=(model|adapter|base-url|profile)\b)", f"--{role}-", message)
+    return re.sub(r"MMAGENT_API_KEY .*OPENAI_API_KEY", f"MMAGENT_{role.upper()}_API_KEY", message)
 
 
 def choice_of(checkpoint: "Checkpoint") -> ModelChoice:
