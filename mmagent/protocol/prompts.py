@@ -36,10 +36,21 @@ class Prompts:
         text = self._render("system")
         return Message("system", [text]) if text else None
 
+    def opening(self, instructions: str = "") -> Message:
+        """The system prompt, then the user's `instructions`. It has no parts if both are empty."""
+        text = f"{self._render('system')}\n\n{clean(instructions)}".strip()
+        return Message(
+            "system", [text] if text else [], reword=lambda other: self._in(other).opening(instructions)
+        )
+
     def question(self, question: str, image_ids: Sequence[str], last_turn: bool = False) -> Message:
         images = [self._image(image_id) for image_id in image_ids]
         text = self._render("question", question=clean(question), images=images, last_turn=last_turn)
-        return self._message(text, from_user=True)
+        return Message(
+            "user",
+            self._parts(text),
+            reword=lambda other: self._in(other).question(question, image_ids, last_turn),
+        )
 
     def observation(
         self,
@@ -52,7 +63,15 @@ class Prompts:
         described = [self._result(call, result) for call, result in zip(calls, results, strict=True)]
         problem = problem and clean(problem)
         text = self._render("observation", results=described, problem=problem, last_turn=last_turn)
-        return self._message(text, from_user=False)
+        return Message(
+            "user",
+            self._parts(text),
+            from_user=False,
+            reword=lambda other: self._in(other).observation(calls, results, problem, last_turn),
+        )
+
+    def _in(self, profile: Profile) -> "Prompts":
+        return Prompts(profile, list(self._tools.values()), self._images)
 
     def _result(self, call: ToolCall, result: ToolResult) -> dict[str, Any]:
         thumbnails = {hit.image for hit in result.hits}
@@ -98,14 +117,13 @@ class Prompts:
         except (TemplateError, TypeError, ArithmeticError) as error:
             raise InputError(f"profile {self._profile.name}: {template}: {error}") from None
 
-    def _message(self, text: str, from_user: bool) -> Message:
+    def _parts(self, text: str) -> list[str | View]:
         pieces = text.split(_MARK)
-        parts: list[str | View] = [
+        return [
             self._profile.view(self._images[piece]) if index % 2 else piece
             for index, piece in enumerate(pieces)
             if piece
         ]
-        return Message("user", parts, from_user)
 
 
 def check_templates(profile: Profile) -> None:

@@ -108,6 +108,12 @@ class _Conversation:
         yield text
         return Reply(text)
 
+    def recite(self, text: str, stop: Stop) -> Reply:
+        raise InputError("the practice set's expert cannot go on from another's turn")
+
+    def fork(self) -> "_Conversation":
+        raise InputError("the practice set's expert cannot be asked two things at once")
+
     def close(self) -> None:
         pass
 
