@@ -11,7 +11,7 @@ from transformers.integrations.integration_utils import get_available_reporting_
 
 from mmagent.backends.local.hardware import choose_device, choose_dtype
 from mmagent.errors import InputError
-from mmagent.training.recipe import Recipe, RlRecipe, unknown_key
+from mmagent.training.recipe import CommonRecipe, unknown_key
 
 # These would be ignored, break resuming, or put a secret among the results.
 _UNSUPPORTED = (
@@ -23,7 +23,7 @@ _AT_LEAST_ONE = ("per_device_train_batch_size", "per_device_eval_batch_size", "g
 
 def trainer_config(
     kind: type,
-    recipe: Recipe | RlRecipe,
+    recipe: CommonRecipe,
     checkpoints: Path,
     *,
     defaults: Mapping[str, Any],

@@ -8,7 +8,7 @@ import yaml
 
 from mmagent.files import write_atomically
 from mmagent.protocol import profile as profiles
-from mmagent.training.recipe import Recipe, RlRecipe
+from mmagent.training.recipe import CommonRecipe
 
 _CARD = """\
 ---
@@ -35,13 +35,14 @@ model and of the data apply.
 
 _LAST_VALUES = {
     "sft": {"Last training loss": "loss", "Last validation loss": "eval_loss"},
+    "latent": {"Last text loss": "text_loss", "Last link loss": "link_loss"},
     "rl": {"Last mean reward": "reward"},
 }
 
 
 def write_card(
     folder: Path,
-    recipe: Recipe | RlRecipe,
+    recipe: CommonRecipe,
     model: str,
     profile: profiles.Profile,
     data: Mapping[str, str],

@@ -11,7 +11,7 @@ from typing import Any
 from mmagent.errors import InputError
 from mmagent.files import read_config, write_json
 from mmagent.protocol.profile import Profile
-from mmagent.training.recipe import Recipe, RlRecipe
+from mmagent.training.recipe import CommonRecipe
 
 FORMAT = 1
 RECORD, LOG = "training.json", "training_log.json"
@@ -24,7 +24,9 @@ _HARMLESS = re.compile(
     r"report_to|run_name|disable_tqdm|dataloader_(num_workers|pin_memory)|vllm_server_|"
     r"per_device_eval_|\w+_checkpointing)"
 )
-_AFTER_TOKENISING = ("recipe.trainer.", "recipe.lora", "recipe.load_in_4bit", "processes")
+_AFTER_TOKENISING = re.compile(
+    r"recipe\.(trainer\.|lora|load_in_4bit|latent\.(?!hide|min_tokens|compress))|processes"
+)
 _SEAL = "whole"
 
 
@@ -53,7 +55,7 @@ class RunFolder:
         if not (self.path / RECORD).is_file() and any(self.path.glob("[!.]*")):
             raise InputError(f"--out {self.path}: it is not empty, and is not a training run; choose another")
 
-    def begin(self, recipe: Recipe | RlRecipe, profile: Profile, **facts: object) -> None:
+    def begin(self, recipe: CommonRecipe, profile: Profile, **facts: object) -> None:
         """Until there are weights to lose, settings may change, as after a bad row or too large a batch."""
         described = {
             "format": FORMAT,
@@ -69,7 +71,7 @@ class RunFolder:
                 f"{self.path} holds a run with other settings ({'; '.join(list(changes.values())[:5])}). "
                 "Restore them, or choose another --out."
             )
-        if self.examples.exists() and not all(key.startswith(_AFTER_TOKENISING) for key in changes):
+        if self.examples.exists() and not all(map(_AFTER_TOKENISING.match, changes)):
             shutil.rmtree(self.examples)
         if not self.finished:
             write_json(self.path / RECORD, record)

@@ -22,7 +22,7 @@ RECORD = "pipeline.json"
 
 _VARIABLE = re.compile(r"\{(\w+)\}")
 _NAME = re.compile(r"\w[\w-]{0,63}")
-_TAKES_PROCESSES = (("train", "sft"), ("train", "rl"), ("eval",))
+_TAKES_PROCESSES = (("train", "sft"), ("train", "latent"), ("train", "rl"), ("eval",))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
@@ -16,6 +16,7 @@ FOLDER = Path(__file__).with_name("recipes")
 
 _Positive = Annotated[int, Field(gt=0)]
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Rate = Annotated[float, Field(gt=0, le=1)]
 _Paths = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
@@ -32,27 +33,58 @@ class Lora:
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 
+@dataclass(frozen=True, kw_only=True)
+class CommonRecipe:
+    stage: ClassVar[str]
+
+    data: _Paths
+    out: str
+    skip_bad_rows: bool = False
+    lora: Lora | None = Lora()
+    save_in_16_bits: bool = False
+    trainer: Mapping[str, Any] = field(default_factory=dict)
+
+
 @with_config(_EXACT_KEYS)
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(CommonRecipe):
     """For SFT. docs/training.md describes each key."""
 
     stage: ClassVar[str] = "sft"
 
     model: str
-    data: _Paths
-    out: str
     validation: _Paths = ()
     profile: str | None = None
     max_pixels: _Positive | None = None
     max_length: _Positive = 8192
-    skip_bad_rows: bool = False
     vary_tools: bool = False
     cache_features: bool = True
     load_in_4bit: bool = False
-    lora: Lora | None = Lora()
-    save_in_16_bits: bool = False
-    trainer: Mapping[str, Any] = field(default_factory=dict)
+
+
+@with_config(_EXACT_KEYS)
+@dataclass(frozen=True, kw_only=True)
+class Latent:
+    hide: Annotated[float, Field(gt=0, le=1)] | Literal["all"] = 0.5
+    min_tokens: _Positive = 8
+    compress: Annotated[int, Field(ge=1, le=64)] = 1
+    format_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    link_steps: Annotated[int, Field(ge=20)] = 1500
+    link_learning_rate: _Rate = 3e-3
+    joint_learning_rate: _Rate = 5e-5
+    span_weight: _Weight = 0.0
+    passes: Annotated[int, Field(ge=2, le=64)] = 2
+
+
+@with_config(_EXACT_KEYS)
+@dataclass(frozen=True, kw_only=True)
+class LatentRecipe(Recipe):
+    """docs/latent.md describes the keys that SFT lacks."""
+
+    stage: ClassVar[str] = "latent"
+
+    lora: Lora = Lora()
+    latent: Latent = Latent()
 
 
 @with_config(_EXACT_KEYS)
@@ -66,26 +98,21 @@ class Reward:
 
 @with_config(_EXACT_KEYS)
 @dataclass(frozen=True, kw_only=True)
-class RlRecipe:
+class RlRecipe(CommonRecipe):
     """docs/rl.md describes each key."""
 
     stage: ClassVar[str] = "rl"
 
-    data: _Paths
-    out: str
     split: str | None = None
-    skip_bad_rows: bool = False
     agent: Mapping[str, Any] = field(default_factory=dict)
     reward: Reward = Reward()
     resample: Annotated[int, Field(ge=0, le=100)] = 0
     concurrency: _Positive = 64
     sample_steps: _Positive = 10
     lora: Lora = Lora()
-    save_in_16_bits: bool = False
-    trainer: Mapping[str, Any] = field(default_factory=dict)
 
 
-R = TypeVar("R", Recipe, RlRecipe)
+R = TypeVar("R", bound=CommonRecipe)
 
 
 def built_in(stage: str = "sft") -> list[str]:
@@ -103,6 +130,10 @@ def find_recipe(source: str, stage: str) -> Path:
 def load_recipe(source: str | None, overrides: Sequence[str] = (), **given: Any) -> Recipe:
     """`source` is a built-in name or a file, an override is `lora.rank=8`, and `given` outranks both."""
     return _load(Recipe, source, overrides, given)
+
+
+def load_latent_recipe(source: str | None, overrides: Sequence[str] = (), **given: Any) -> LatentRecipe:
+    return _load(LatentRecipe, source, overrides, given)
 
 
 def load_rl_recipe(source: str | None, overrides: Sequence[str] = (), **given: Any) -> RlRecipe:
@@ -145,6 +176,8 @@ def _explain(error: Mapping[str, Any], kind: type) -> str:
     if error["type"] == "missing":
         return f"it names no {key}; pass --{key}"
     if error["type"] == "unexpected_keyword_argument":
-        section = {"lora": Lora, "reward": Reward}.get(key.rpartition(".")[0], kind)
+        section = {"lora": Lora, "latent": Latent, "reward": Reward}.get(key.rpartition(".")[0], kind)
         return unknown_key(key, [each.name for each in fields(section)])
+    if key.startswith("latent.hide"):
+        return "latent.hide: must be all, or a share above 0 and at most 1"
     return f"{key}: {error['msg'].lower()}"

@@ -3,15 +3,33 @@
 from dataclasses import dataclass
 from typing import Literal
 
+OPEN, CLOSE = "<latent>", "</latent>"
+"""How the anchors are written in a turn's text."""
+
+Exit = Literal["natural", "forced", "cut_off"]
+
+_ENDINGS = {"natural": "ended by the model", "forced": "ended at the limit", "cut_off": "cut off"}
+
 
 @dataclass(frozen=True)
 class LatentSpan:
     text: str
+    """The token nearest to each step. It need not be what the model made of them."""
+    steps: int = 0
+    """Each is a whole pass through the model. The two anchors count as text tokens."""
+    exit: Exit = "natural"
+    similarity: float = 0.0
+    """The mean cosine between the steps and those tokens."""
+    intervention: str | None = None
+    """How the steps were tampered with, if they were."""
     kind: Literal["latent_span"] = "latent_span"
 
     @property
     def label(self) -> str:
-        return "Latent reading"
+        return "Latent reading (may not be faithful)"
 
     def describe(self) -> str:
-        return self.text
+        facts = [f"{self.steps} latent step{'s' * (self.steps != 1)}", _ENDINGS[self.exit]]
+        facts += [f"cosine {self.similarity:.2f} to these tokens"] * bool(self.steps)
+        facts += [f"intervention: {self.intervention}"] * bool(self.intervention)
+        return f"{self.text.strip()}\n({', '.join(facts)})".strip()

@@ -18,6 +18,12 @@ from mmagent.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, help="Fine-tune a model to use the tools.")
 
+_Demonstrations = Annotated[
+    list[str] | None, typer.Option(metavar="PATH", help="Demonstrations. Repeat for several.")
+]
+_Out = Annotated[str | None, typer.Option(metavar="DIR", help="The result. Run again to resume.")]
+_BaseModel = Annotated[str | None, typer.Option(metavar="NAME", help="The base model.")]
+
 
 @app.command()
 def sft(
@@ -28,11 +34,9 @@ def sft(
             help="smolvlm-cpu, qwen2.5-vl-7b, qwen3-vl-8b or a YAML file; then overrides, as lora.rank=8.",
         ),
     ] = None,
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Demonstrations. Repeat for several.")
-    ] = None,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="The result. Run again to resume.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The base model.")] = None,
+    data: _Demonstrations = None,
+    out: _Out = None,
+    model: _BaseModel = None,
 ) -> None:
     """Cold start: fine-tune on demonstrations."""
     from mmagent.training.recipe import load_recipe
@@ -44,6 +48,31 @@ def sft(
     with _interruptible(), show_progress() as progress:
         folder = train_sft(recipe, progress)
     _conclude("--adapter" if recipe.lora else "--model", folder)
+
+
+@app.command()
+def latent(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RECIPE] [KEY=VALUE]...",
+            help="smolvlm-cpu, qwen3-vl-8b or a YAML file; then overrides, as latent.compress=4.",
+        ),
+    ] = None,
+    data: _Demonstrations = None,
+    out: _Out = None,
+    model: _BaseModel = None,
+) -> None:
+    """Latent reasoning: fine-tune on demonstrations, with parts of their thoughts as continuous states."""
+    from mmagent.training.recipe import load_latent_recipe
+
+    recipe = load_latent_recipe(*_split(arguments), data=data, out=out, model=model)
+    require_extra("train", "Training", "torch", "peft", "trl", "datasets")
+    from mmagent.training.latent.run import train_latent
+
+    with _interruptible(), show_progress() as progress:
+        folder = train_latent(recipe, progress)
+    _conclude("--adapter", folder)
 
 
 @app.command()
@@ -60,7 +89,7 @@ def rl(
     data: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Questions with answers. Repeat for several.")
     ] = None,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="The result. Run again to resume.")] = None,
+    out: _Out = None,
     judge_url: option.JudgeUrl = None,
     judge_model: option.JudgeModel = None,
 ) -> None:

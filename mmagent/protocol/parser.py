@@ -11,6 +11,7 @@ CALL_CLOSINGS = ("</code>", "</tool_call>")
 MAX_CALLS_PER_TURN = 8
 
 _OPENING = re.compile(r"<(code|tool_call|answer|tool_response|think)(?:(?<=think)ing)?>")
+_THOUGHT_START = re.compile(r"<think(?:ing)?>")
 _THOUGHT_END = re.compile(r"</think(?:ing)?>")
 _FENCE_OPENING = re.compile(r"\s*```[ \t]*(?:(?:[\w+-]+[ \t]*)?\r?\n|python3?[ \t]+)?")
 _FENCE_AT_END = re.compile(r"```\s*(?:(?P<tag></code>)|\Z)")
@@ -38,6 +39,23 @@ def parse_turn(text: str, tools: Sequence[ToolSpec] = (), truncated: bool = Fals
         return _read_action(text, start, thought, tools, truncated)
     except CallError as error:
         return Turn(thought, _CUT_OFF if truncated and not error.end else Malformed(str(error)), error.end)
+
+
+def is_thinking(text: str) -> bool:
+    """Whether a turn so far has opened a thought and not closed it."""
+    return _split_thought(text)[1] is None
+
+
+def find_thought(text: str) -> tuple[int, int]:
+    """Where the words of a turn's first thought start and end. Without a closed one, nowhere: (0, 0)."""
+    close = _THOUGHT_END.search(text, 0, _split_thought(text)[1] or 0)
+    if close is None:
+        return 0, 0
+    opening = _THOUGHT_START.search(text, 0, close.start())
+    start = opening.end() if opening else 0
+    words = text[start : close.start()]
+    start += len(words) - len(words.lstrip())
+    return start, start + len(words.strip())
 
 
 def _split_thought(text: str) -> tuple[str, int | None]:

@@ -25,10 +25,9 @@ from mmagent.settings import Settings
 from mmagent.tools.base import Warmable
 from mmagent.tools.builtin import make_tools
 from mmagent.training.arguments import dtype_name
-from mmagent.training.card import write_card
 from mmagent.training.folder import RunFolder
-from mmagent.training.model import halve_adapter, is_language, lasting_name, lora_config
-from mmagent.training.processes import SealCheckpoints, by_first_process
+from mmagent.training.model import is_language, lasting_name, lora_config
+from mmagent.training.processes import by_first_process
 from mmagent.training.recipe import RlRecipe
 from mmagent.training.rl.monitor import Monitor
 from mmagent.training.rl.rewards import Rewarder
@@ -152,21 +151,10 @@ def _train(recipe: RlRecipe, config: Any, folder: RunFolder, arena: Arena) -> No
         config,
         arena,
         Monitor(folder.path, names, recipe.sample_steps, writes=config.process_index == 0),
-        callbacks=[SealCheckpoints(folder, arena.profile)],
     )
-    trainer.train(resume_from_checkpoint=by_first_process(config, lambda: folder.last_checkpoint))
-    trainer.save_model(str(folder.path))
-    if trainer.is_world_process_zero():
-        arena.profile.save(folder.path)
-        if recipe.save_in_16_bits:
-            halve_adapter(folder.path)
-        start = arena.checkpoint.adapter
-        facts = {
-            "Questions": f"{len(arena.tasks):,}",
-            "Began from": f"`{start.name}`" if start else "The base",
-        }
-        write_card(folder.path, recipe, arena.checkpoint.name, arena.profile, facts, trainer.state)
-        folder.finish(trainer.state.log_history)
+    start = arena.checkpoint.adapter
+    facts = {"Questions": f"{len(arena.tasks):,}", "Began from": f"`{start.name}`" if start else "The base"}
+    trainer.fit(recipe, folder, arena.checkpoint.name, arena.profile, facts)
 
 
 def _with_adapter(checkpoint: Checkpoint, recipe: RlRecipe, seed: int) -> Any:

@@ -19,6 +19,7 @@ from mmagent.training.batches import IGNORED, collate, labelled_only
 from mmagent.training.recipe import RlRecipe
 from mmagent.training.rl.monitor import LOG_PROB_GAP, Monitor
 from mmagent.training.rl.rollouts import Arena, Rollout, teaches
+from mmagent.training.trainers import StageTrainer
 
 _DEFAULTS: Mapping[str, Any] = {
     # DeepEyesV2's: DAPO's loss over all the batch's tokens, its wider upper clip, and no KL term.
@@ -53,7 +54,7 @@ _UNSUPPORTED = (
 )
 
 
-class RolloutTrainer(GRPOTrainer):
+class RolloutTrainer(StageTrainer, GRPOTrainer):
     """With a plain `rollout_func`, TRL would compute the loss without the images, and not say so."""
 
     num_generations: int
@@ -92,11 +93,6 @@ class RolloutTrainer(GRPOTrainer):
         if self.shuffle_dataset:
             self.add_callback(_ShuffleByEpoch(sampler.generator))
         return sampler
-
-    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
-        # Resumed from its very last checkpoint, the trainer would take one step too many.
-        if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*arguments, **options)  # type: ignore[no-untyped-call]
 
     def _play(self, prompts: Sequence[str]) -> dict[str, list[Any]]:
         """Each prompt is an item's number, already repeated for its group."""
@@ -200,9 +196,6 @@ class RolloutTrainer(GRPOTrainer):
             if trace := rollout.trace:
                 sampled = torch.tensor(trace.log_probs)[trace.sampled]
                 self._metrics["train"][LOG_PROB_GAP].append(float((recomputed[mask] - sampled).abs().mean()))
-
-    def _send_telemetry(self) -> None:
-        """TRL would report each run to the hub, which a user of mmagent has no reason to expect."""
 
 
 class _ShuffleByEpoch(TrainerCallback):

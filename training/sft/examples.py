@@ -3,15 +3,16 @@
 import logging
 import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
 
+from mmagent.asides import LatentSpan
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
 from mmagent.backends.local.families import Family
@@ -33,14 +34,6 @@ ROWS_IN_A_SHARD = 256
 
 _VIEW = pa.struct(
     {"file": pa.string(), "key": pa.string(), "size": pa.list_(pa.int32()), "tiled": pa.bool_()}
-)
-_SCHEMA = pa.schema(
-    {
-        "input_ids": pa.list_(pa.int32()),
-        "labels": pa.list_(pa.int32()),
-        "positions": pa.list_(pa.list_(pa.int32())),
-        "views": pa.list_(_VIEW),
-    }
 )
 
 
@@ -71,6 +64,15 @@ class ExampleWriter:
     profile: Profile
     recipe: Recipe
 
+    schema: ClassVar[pa.Schema] = pa.schema(
+        {
+            "input_ids": pa.list_(pa.int32()),
+            "labels": pa.list_(pa.int32()),
+            "positions": pa.list_(pa.list_(pa.int32())),
+            "views": pa.list_(_VIEW),
+        }
+    )
+
     def write(self, demonstrations: Iterator[Demonstration], folder: Path) -> list[Path]:
         """The usable rows, in Arrow shards. Shards that are already there are kept, so this resumes."""
         shards: list[Path] = []
@@ -95,21 +97,19 @@ class ExampleWriter:
         rows, left_out = [], []
         for demonstration in demonstrations:
             try:
-                trajectory = demonstration.load()
+                row = self._row(demonstration, shard.parents[1] / "images")
             except InputError as error:
                 if not self.recipe.skip_bad_rows:
                     raise InputError(f"{error}\nFix it, or pass skip_bad_rows=true.") from None
                 left_out.append(str(error))
                 continue
-            entries = transcript(trajectory, self.profile, self._tools(trajectory))
-            trace = tokenize(entries, self.encoder)
-            if len(trace.ids) > self.recipe.max_length:
-                left_out.append(f"{demonstration.where}: {len(trace.ids):,} tokens is more than max_length")
+            if isinstance(row, str):
+                left_out.append(f"{demonstration.where}: {row}")
             else:
-                rows.append(self._row(trace, entries, shard.parents[1] / "images"))
+                rows.append(row)
         write_atomically(shard.with_suffix(".txt"), "".join(f"{line}\n" for line in left_out))
-        with replacing(shard) as partial, pa.ipc.new_stream(str(partial), _SCHEMA) as writer:
-            writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
+        with replacing(shard) as partial, pa.ipc.new_stream(str(partial), self.schema) as writer:
+            writer.write_table(pa.Table.from_pylist(rows, self.schema))
 
     def _tools(self, trajectory: Trajectory) -> Sequence[ToolSpec]:
         """Users switch tools off, so the model should meet prompts that lack those it does not need."""
@@ -120,21 +120,34 @@ class ExampleWriter:
         dice = random.Random(f"{trajectory.task_id} {trajectory.question}")
         return [spec for spec in trajectory.tools if spec.name in used or dice.random() < 0.7]
 
-    def _row(self, trace: TokenTrace, entries: Transcript, images: Path) -> dict[str, object]:
+    def _row(self, demonstration: Demonstration, images: Path) -> dict[str, Any] | str:
+        """Or why the demonstration, though sound, is left out."""
+        trajectory = demonstration.load()
+        steps = [step for exchange in (*trajectory.earlier, trajectory) for step in exchange.steps]
+        if any(isinstance(aside, LatentSpan) for step in steps for aside in step.asides):
+            raise InputError(f"{demonstration.where}: its latent steps hold no words to learn")
+        entries = transcript(trajectory, self.profile, self._tools(trajectory))
+        trace = tokenize(entries, self.encoder)
+        if len(trace.ids) > self.recipe.max_length:
+            return f"{len(trace.ids):,} tokens is more than max_length"
         messages = [entry for entry in entries if isinstance(entry, Message)]
-        views = [part for message in messages for part in message.parts if isinstance(part, View)]
-        return {
-            **token_columns(trace, self.model, self.family),
-            "views": [
-                {
-                    "file": view.picture.store(images).name,
-                    "key": image.key,
-                    "size": view.size,
-                    "tiled": view.tiled,
-                }
-                for view, image in zip(views, trace.images, strict=True)
-            ],
-        }
+        shown = [part for message in messages for part in message.parts if isinstance(part, View)]
+        views = [
+            {
+                "file": view.picture.store(images).name,
+                "key": image.key,
+                "size": view.size,
+                "tiled": view.tiled,
+            }
+            for view, image in zip(shown, trace.images, strict=True)
+        ]
+        try:
+            return self.columns(trace, views)
+        except InputError as error:
+            raise InputError(f"{demonstration.where}: {error}") from None
+
+    def columns(self, trace: TokenTrace, views: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return token_columns(trace, self.model, self.family) | {"views": views}
 
 
 def read_shards(shards: Sequence[Path]) -> datasets.Dataset:

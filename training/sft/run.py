@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,16 @@ from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
 from mmagent.backends.local.tokens import ChatEncoder
 from mmagent.errors import InputError
-from mmagent.protocol.profile import Profile
 from mmagent.realx_bench.run import hold
 from mmagent.realx_bench.runner import Progress
 from mmagent.settings import Settings
 from mmagent.training.arguments import dtype_name
 from mmagent.training.batches import collate
-from mmagent.training.card import write_card
 from mmagent.training.data.demonstration import Demonstration
 from mmagent.training.data.sources import counted, read_demonstrations
 from mmagent.training.folder import RunFolder
-from mmagent.training.model import halve_adapter, lasting_name, load_trainable, lora_config
-from mmagent.training.processes import SealCheckpoints, by_first_process
+from mmagent.training.model import lasting_name, load_trainable, lora_config
+from mmagent.training.processes import by_first_process
 from mmagent.training.recipe import Recipe
 from mmagent.training.sft.examples import ExampleWriter, read_shards
 from mmagent.training.sft.trainer import FeatureTrainer, make_config
@@ -38,40 +36,45 @@ FEATURES_FORMAT = 1
 
 def train_sft(recipe: Recipe, progress: Progress | None = None) -> Path:
     """Train, or go on from the last checkpoint in `recipe.out`. Every process of a launcher calls it."""
-    if recipe.save_in_16_bits and not recipe.lora:
-        raise InputError("save_in_16_bits is for adapters, and this recipe has no lora")
-    folder = RunFolder(Path(recipe.out).expanduser())
-    config = make_config(recipe, folder.checkpoints)
-    settings = _settings(recipe, config)
-    checkpoint = find_checkpoint(settings)
-    if checkpoint.adapter:
-        raise InputError(f"{checkpoint.adapter} is an adapter. Merge it first, with `mmagent train merge`.")
-    run = _Run(recipe, config, folder, checkpoint, choice_of(checkpoint).profile(settings), progress)
-    with ExitStack() as stack:
-        if rows := by_first_process(config, partial(run.begin, stack)):
-            run.train(rows, _features_folder(checkpoint, settings) if recipe.cache_features else None)
-    return folder.path
+    return SftRun(recipe, progress).run()
 
 
-@dataclass(frozen=True)
-class _Run:
-    recipe: Recipe
-    config: Any
-    folder: RunFolder
-    checkpoint: Checkpoint
-    profile: Profile
-    progress: Progress | None
+class SftRun:
+    """A stage that learns from demonstrations in another way brings its own `writer` and `trainer`."""
 
-    @property
-    def sources(self) -> dict[str, Sequence[str]]:
-        named = {"training": self.recipe.data, "validation": self.recipe.validation}
-        return {name: sources for name, sources in named.items() if sources}
+    def __init__(self, recipe: Recipe, progress: Progress | None) -> None:
+        if recipe.save_in_16_bits and not recipe.lora:
+            raise InputError("save_in_16_bits is for adapters, and this recipe has no lora")
+        self.recipe, self._progress = recipe, progress
+        self.folder = RunFolder(Path(recipe.out).expanduser())
+        self.config = make_config(recipe, self.folder.checkpoints)
+        settings = _settings(recipe, self.config)
+        self.checkpoint = find_checkpoint(settings)
+        if adapter := self.checkpoint.adapter:
+            raise InputError(f"{adapter} is an adapter. Merge it first, with `mmagent train merge`.")
+        self.profile = choice_of(self.checkpoint).profile(settings)
+        self._features = _features_folder(self.checkpoint, settings) if recipe.cache_features else None
+        named = {"training": recipe.data, "validation": recipe.validation}
+        self._sources = {name: sources for name, sources in named.items() if sources}
 
-    def begin(self, stack: ExitStack) -> dict[str, int] | None:
+    def run(self) -> Path:
+        with ExitStack() as stack:
+            if rows := by_first_process(self.config, partial(self._begin, stack)):
+                self._train(rows)
+        return self.folder.path
+
+    def writer(self, model: Any, encoder: ChatEncoder, vision: FrozenVision) -> ExampleWriter:
+        return ExampleWriter(model, self.checkpoint.family, encoder, self.profile, self.recipe)
+
+    def trainer(self, model: Any, encoder: ChatEncoder, **options: Any) -> FeatureTrainer:
+        collator = partial(collate, pad_id=encoder.end_of_turn)
+        return FeatureTrainer(model, self.config, data_collator=collator, **options)
+
+    def _begin(self, stack: ExitStack) -> dict[str, int] | None:
         """Hold the folder, and count the rows. None if there is nothing left to do."""
         self.folder.check_usable()
         stack.enter_context(hold(self.folder.path))
-        data = {name: _survey(sources) for name, sources in self.sources.items()}
+        data = {name: _survey(sources) for name, sources in self._sources.items()}
         model = {key: self.checkpoint.fingerprint[key] for key in ("revision", "dtype")}
         self.folder.begin(self.recipe, self.profile, model=model, data=data, processes=self.config.world_size)
         if self.folder.finished:
@@ -79,35 +82,30 @@ class _Run:
             return None
         return {name: survey["rows"] for name, survey in data.items()}
 
-    def train(self, rows: dict[str, int], features: Path | None) -> None:
+    def _train(self, rows: dict[str, int]) -> None:
         recipe, folder, family = self.recipe, self.folder, self.checkpoint.family
         model, encoder = load_trainable(self.checkpoint, recipe), ChatEncoder(family)
-        writer = ExampleWriter(model, family, encoder, self.profile, recipe)
-        tables = {}
-        for name, sources in self.sources.items():
-            demonstrations = counted(_read(sources), f"Tokenising the {name} data", self.progress, rows[name])
+        vision = FrozenVision(
+            model, family, self.checkpoint.dtype, folder.examples / "images", self._features
+        )
+        writer, tables = self.writer(model, encoder, vision), {}
+        for name, sources in self._sources.items():
+            demonstrations = counted(
+                _read(sources), f"Tokenising the {name} data", self._progress, rows[name]
+            )
             write = partial(writer.write, demonstrations, folder.examples / name)
             tables[name] = read_shards(by_first_process(self.config, write))
-        trainer = FeatureTrainer(
+        trainer = self.trainer(
             model,
-            self.config,
-            vision=FrozenVision(model, family, self.checkpoint.dtype, folder.examples / "images", features),
-            data_collator=partial(collate, pad_id=encoder.end_of_turn),
+            encoder,
+            vision=vision,
             train_dataset=tables["training"],
             eval_dataset=tables.get("validation"),
             processing_class=family.processor,
             peft_config=lora_config(model, recipe.lora) if recipe.lora else None,
-            callbacks=[SealCheckpoints(folder, self.profile)],
         )
-        trainer.train(resume_from_checkpoint=by_first_process(self.config, lambda: folder.last_checkpoint))
-        trainer.save_model(str(folder.path))
-        if trainer.is_world_process_zero():
-            self.profile.save(folder.path)
-            if recipe.save_in_16_bits:
-                halve_adapter(folder.path)
-            facts = {"Demonstrations": f"{len(tables['training']):,}"}
-            write_card(folder.path, recipe, recipe.model, self.profile, facts, trainer.state)
-            folder.finish(trainer.state.log_history)
+        facts = {"Demonstrations": f"{len(tables['training']):,}"}
+        trainer.fit(recipe, folder, recipe.model, self.profile, facts)
 
 
 def _settings(recipe: Recipe, config: Any) -> Settings:

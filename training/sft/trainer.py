@@ -7,12 +7,12 @@ from typing import Any
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from mmagent.backends.local.features import encoder_outputs
 from mmagent.errors import InputError
 from mmagent.training.arguments import trainer_config
 from mmagent.training.batches import labelled_only
 from mmagent.training.recipe import Recipe
 from mmagent.training.sft.vision import FrozenVision
+from mmagent.training.trainers import StageTrainer
 
 # Rows arrive tokenised and whole, so these are not the recipe's to choose.
 _FIXED: Mapping[str, Any] = {
@@ -29,7 +29,7 @@ _UNSUPPORTED = (
 )
 
 
-class FeatureTrainer(SFTTrainer):
+class FeatureTrainer(StageTrainer, SFTTrainer):
     def __init__(self, model: Any, *arguments: Any, vision: FrozenVision, **options: Any) -> None:
         super().__init__(model, *arguments, **options)
         if self.is_fsdp_enabled:
@@ -39,18 +39,8 @@ class FeatureTrainer(SFTTrainer):
         # TRL computes the loss itself, and does use the batch's token count.
         self.model_accepts_loss_kwargs = True
 
-    def _send_telemetry(self) -> None:
-        """TRL would report each run to the hub, which a user of mmagent has no reason to expect."""
-
-    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
-        # Resumed from its very last checkpoint, the trainer would take one step too many.
-        if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*arguments, **options)  # type: ignore[no-untyped-call]
-
     def compute_loss(self, model: Any, inputs: dict[str, Any], *arguments: Any, **options: Any) -> Any:
-        inputs = dict(inputs)
-        features = [self._vision.features(view, self.args.device) for view in inputs.pop("views")]
-        inputs["mm_encoder_outputs"] = encoder_outputs(features)
+        inputs = self._vision.inputs(inputs, self.args.device) | {"labels": inputs["labels"]}
         with labelled_only(self._backbone, inputs["labels"]) as inputs["shift_labels"]:
             return SFTTrainer.compute_loss(self, model, inputs, *arguments, **options)
 

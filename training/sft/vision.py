@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from mmagent.backends.local.families import Family
-from mmagent.backends.local.features import encode_image
+from mmagent.backends.local.features import encode_image, encoder_outputs
 from mmagent.files import write_atomically
 from mmagent.images import load_image
 from mmagent.policy import View
@@ -32,6 +32,12 @@ class FrozenVision:
         self._family = family
         self._images = images
         self._cache = cache
+
+    def inputs(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+        """The model's arguments for a collated batch, without its labels."""
+        inputs = {name: batch[name].to(device) for name in ("input_ids", "attention_mask", "position_ids")}
+        features = [self.features(view, device) for view in batch["views"]]
+        return inputs | {"mm_encoder_outputs": encoder_outputs(features)}
 
     def features(self, view: Mapping[str, Any], device: torch.device) -> torch.Tensor:
         """For one of an example's `views`."""

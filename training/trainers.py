@@ -1,0 +1,39 @@
+"""What every stage does with its TRL trainer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from transformers import Trainer
+
+from mmagent.protocol.profile import Profile
+from mmagent.training.card import write_card
+from mmagent.training.folder import RunFolder
+from mmagent.training.model import halve_adapter
+from mmagent.training.processes import SealCheckpoints, by_first_process
+from mmagent.training.recipe import CommonRecipe
+
+
+class StageTrainer(Trainer):
+    """Goes before TRL's class among a trainer's bases."""
+
+    def fit(
+        self, recipe: CommonRecipe, folder: RunFolder, base: str, profile: Profile, facts: Mapping[str, str]
+    ) -> None:
+        """Train from the folder's last checkpoint, and leave the result there with its profile and card."""
+        self.add_callback(SealCheckpoints(folder, profile))
+        self.train(resume_from_checkpoint=by_first_process(self.args, lambda: folder.last_checkpoint))
+        self.save_model(str(folder.path))
+        if self.is_world_process_zero():
+            profile.save(folder.path)
+            if recipe.save_in_16_bits:
+                halve_adapter(folder.path)
+            write_card(folder.path, recipe, base, profile, facts, self.state)
+            folder.finish(self.state.log_history)
+
+    def _send_telemetry(self) -> None:
+        """TRL would report each run to the hub, which a user of mmagent has no reason to expect."""
+
+    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
+        # Resumed from its very last checkpoint, the trainer would take one step too many.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*arguments, **options)
