@@ -7,7 +7,8 @@ from itertools import combinations, product
 from typing import Any
 
 from mmagent.errors import InputError
-from mmagent.realx_bench.manifest import Data, differences, flatten
+from mmagent.fingerprints import differences, flatten
+from mmagent.realx_bench.manifest import Data
 from mmagent.realx_bench.run import Run
 from mmagent.realx_bench.statistics import Difference
 from mmagent.realx_bench.tally import Arm, Estimate, Gap, contrast, estimate, gap, tally

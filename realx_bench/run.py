@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from mmagent.errors import InputError
 from mmagent.files import write_json
+from mmagent.fingerprints import differences
+from mmagent.folders import locked, require_unused
 from mmagent.realx_bench.journal import Journal
-from mmagent.realx_bench.manifest import FILE_NAME, Manifest, differences
+from mmagent.realx_bench.manifest import FILE_NAME, Manifest
 from mmagent.realx_bench.records import Record, Slot
 
 JOURNAL = "journal.jsonl"
@@ -57,27 +57,15 @@ def check_usable(folder: Path) -> None:
     """Refuse a folder that holds something other than a run."""
     if (folder / FILE_NAME).is_file():
         Manifest.load(folder)
-    elif folder.exists() and not folder.is_dir():
-        raise InputError(f"--out {folder}: this is a file, not a folder")
-    elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise InputError(f"--out {folder}: it is not empty, and is not a run; choose a new folder")
+    else:
+        require_unused(folder, "a run")
 
 
 @contextmanager
 def hold(folder: Path) -> Iterator[Journal]:
-    """Be the folder's only writer. The system frees the lock however the process ends."""
-    lock = FileLock(folder / ".lock", blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"--out {folder}: another process is running there now") from None
-    except OSError as error:
-        raise InputError(f"--out {folder}: not a folder that can be written to ({error.strerror})") from None
-    try:
+    """Be the run's only writer."""
+    with locked(folder):
         yield Journal(folder / JOURNAL)
-    finally:
-        lock.release()
 
 
 def admit(folder: Path, journal: Journal, manifest: Manifest) -> None:

@@ -14,13 +14,14 @@ from typing import TypeAlias
 
 from mmagent.agent import Agent
 from mmagent.errors import InputError, MMAgentError
+from mmagent.fingerprints import differences
 from mmagent.realx_bench import run as folders
 from mmagent.realx_bench import team as teams
 from mmagent.realx_bench.attempts import Job, Worker
-from mmagent.realx_bench.datasets import Dataset
+from mmagent.realx_bench.datasets import CheckReport, Dataset
 from mmagent.realx_bench.journal import Journal
 from mmagent.realx_bench.loading import CONCURRENCY, default_concurrency, lazy_agent, wake
-from mmagent.realx_bench.manifest import Data, Manifest, differences
+from mmagent.realx_bench.manifest import Data, Manifest
 from mmagent.realx_bench.outputs import write_outputs
 from mmagent.realx_bench.records import ERROR_KINDS, ErrorKind, Record, Slot
 from mmagent.realx_bench.run import Run
@@ -72,7 +73,8 @@ def evaluate(
                 _follow(team, own, dataset, scorer, concurrency, stop)
             return None
         folders.check_usable(folder)
-        items = _check_data(dataset, limit, allow_bad_rows, progress, stop)
+        remedy = None if allow_bad_rows else "--allow-bad-rows to count these as errors"
+        items = check_data(dataset, remedy, progress, limit, stop).n
         limited = items == limit and any(islice(dataset.rows(), items, items + 1))
         with ready() as own, _disk_watched(folder), folders.hold(folder) as journal:
             manifest = replace(_describe(own, dataset, scorer, items, samples, baseline), limited=limited)
@@ -200,24 +202,29 @@ def _check_options(settings: Settings, **counts: int | None) -> None:
         )
 
 
-def _check_data(
-    dataset: Dataset, limit: int | None, allow_bad_rows: bool, progress: Progress | None, stop: Stop
-) -> int:
+def check_data(
+    dataset: Dataset,
+    remedy: str | None,
+    progress: Progress | None,
+    limit: int | None = None,
+    stop: Stop | None = None,
+) -> CheckReport:
+    """Find bad rows now, and not hours into a run. Given the option that would allow them, refuse them."""
+
     def checked(rows: int, total: int | None = None) -> None:
-        stop.check()
+        if stop:
+            stop.check()
         if progress:
             progress("Checking the data", rows, total)
 
     report = dataset.check(limit, checked)
     checked(report.n, report.n)
-    if report.problems and not allow_bad_rows:
+    if report.problems and remedy:
         lines = report.problems[:MAX_PROBLEMS_SHOWN]
         if more := len(report.problems) - len(lines):
             lines.append(f"... and {more:,} more")
-        raise InputError(
-            "\n".join([*lines, "Fix the data, or pass --allow-bad-rows to count these as errors."])
-        )
-    return report.n
+        raise InputError("\n".join([*lines, f"Fix the data, or pass {remedy}."]))
+    return report
 
 
 def _describe(

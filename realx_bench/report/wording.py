@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mmagent.realx_bench.manifest import flatten
+from mmagent.fingerprints import flatten
 from mmagent.realx_bench.statistics import Interval
 from mmagent.realx_bench.summary import Summary
 from mmagent.realx_bench.tally import ABILITIES

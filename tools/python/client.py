@@ -22,7 +22,7 @@ from PIL import Image
 from mmagent.stop import POLL_SECONDS
 from mmagent.tools.python import wire
 from mmagent.tools.python.folders import remove_folder
-from mmagent.tools.python.wire import HEADER, MIB, Config, Ending, Kind
+from mmagent.tools.python.wire import HEADER, MIB, Config, Ending, Kind, Place
 
 KEPT_OUTPUT_BYTES = 16_000
 MAX_OUTPUT_BYTES = 64 * MIB
@@ -68,9 +68,9 @@ class Server:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, folder_name: str, descriptors: Sequence[int]) -> None:
+    def fork(self, place: Place, descriptors: Sequence[int]) -> None:
         with self._lock:
-            socket.send_fds(self._requests, [folder_name.encode()], descriptors)
+            socket.send_fds(self._requests, [place.to_bytes()], descriptors)
 
     def last_words(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -153,13 +153,13 @@ class Output:
 class Worker:
     """No wait here is unbounded: each calls `check`, and ends in `TimeoutError` at `deadline`."""
 
-    def __init__(self, server: Server, folder_name: str) -> None:
+    def __init__(self, server: Server, place: Place) -> None:
         self.check: Callable[[], None] = lambda: None
         self.deadline = math.inf
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             (self._orders, orders), (self._channel, channel) = (_pair(ours, theirs) for _ in range(2))
             self.stdout, self.stderr = (_output(ours, theirs) for _ in range(2))
-            server.fork(folder_name, [orders, channel, self.stdout.write_end, self.stderr.write_end])
+            server.fork(place, [orders, channel, self.stdout.write_end, self.stderr.write_end])
             self._descriptors = ours.pop_all()
         self._last_word = b""
 

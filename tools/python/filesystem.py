@@ -12,6 +12,7 @@ from pathlib import Path
 from landlockpy import AccessFS, Ruleset, fs_for_abi, net_for_abi, scope_for_abi
 
 from mmagent.tools.python import linux
+from mmagent.tools.python.wire import Place
 
 # Not all of /usr, /opt or /etc: deployed projects and their keys live there too.
 _SYSTEM = """
@@ -41,31 +42,35 @@ def readable_paths() -> list[Path]:
     return [path for path in sorted({*map(Path, [*python, *_SYSTEM.split()])}) if os.access(path, os.F_OK)]
 
 
-def restrict_with_landlock(folder: Path, abi: int) -> None:
+def _readable_from(place: Place) -> list[Path]:
+    return readable_paths() + ([Path(place.read_only)] if place.read_only else [])
+
+
+def restrict_with_landlock(place: Place, abi: int) -> None:
     """What an older `abi` cannot express, the system call filter refuses."""
     read = AccessFS.READ_FILE | AccessFS.EXECUTE
     devices = AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK | AccessFS.IOCTL_DEV
     everything = fs_for_abi(abi)
     with Ruleset(handled_fs=everything, handled_net=net_for_abi(abi), scoped=scope_for_abi(abi)) as rules:
-        for path in readable_paths():
+        for path in _readable_from(place):
             rules.allow_path(path, read | AccessFS.READ_DIR if path.is_dir() else read)
         with contextlib.suppress(FileNotFoundError):
             # scikit-learn reads this. It stays open, or /proc could replace the inode that the rule names.
             os.open(_OWN_MAPS, os.O_PATH)
             rules.allow_path(_OWN_MAPS, AccessFS.READ_FILE)
         rules.allow_path(_NULL, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
-        rules.allow_path(folder, everything & ~devices)
+        rules.allow_path(place.folder, everything & ~devices)
         rules.restrict()
 
 
-def restrict_with_namespaces(folder: Path, server_root: Path) -> None:
-    """Move to a root that holds the readable paths, read-only, and `folder`; and to a network of nothing."""
+def restrict_with_namespaces(place: Place, server_root: Path) -> None:
+    """Move to a root that holds the readable paths, read-only, and its folder; and to an empty network."""
     linux.unshare(linux.WORKER_NAMESPACES)
     linux.mount("none", "/", linux.MS_REC | linux.MS_PRIVATE)
     root = server_root / "mounts"
     root.mkdir(exist_ok=True)
     linux.mount("tmpfs", root, kind="tmpfs")
-    real_paths = {path: path.resolve() for path in [*readable_paths(), _NULL]}
+    real_paths = {path: path.resolve() for path in [*_readable_from(place), _NULL]}
     sources = set(real_paths.values())
     for source in sources:
         if sources.isdisjoint(source.parents):
@@ -73,7 +78,7 @@ def restrict_with_namespaces(folder: Path, server_root: Path) -> None:
     for point in _mount_points():
         if root in point.parents:
             _make_read_only(point)
-    _bind(folder, root)
+    _bind(Path(place.folder), root)
     linux.pivot_root(root)
     for path, real in real_paths.items():
         with contextlib.suppress(OSError):  # it is there already

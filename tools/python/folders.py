@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -27,6 +28,15 @@ def folder_bytes(folder: Path, max_files: int) -> int | None:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR):
                 return None
     return total
+
+
+def empty_folder(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        for path in folder.iterdir():
+            if path.is_symlink() or not path.is_dir():
+                path.unlink()
+            else:
+                remove_folder(path)
 
 
 def remove_folder(folder: Path) -> None:

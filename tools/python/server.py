@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mmagent.tools.python.folders import remove_folder
-from mmagent.tools.python.wire import FOLDER_NAME_BYTES, Config
+from mmagent.tools.python.wire import PLACE_BYTES, Config, Place
 
 _PARENT_CHECK_SECONDS = 0.5
 
@@ -40,14 +40,14 @@ def serve(descriptor: int, settings: str) -> NoReturn:
         while os.getppid() == parent and Path(config.root).exists():
             if not poller.poll(_PARENT_CHECK_SECONDS * 1000):
                 continue
-            name, descriptors, _, _ = socket.recv_fds(requests, FOLDER_NAME_BYTES, 4)
-            if not name:
+            place, descriptors, _, _ = socket.recv_fds(requests, PLACE_BYTES, 4)
+            if not place:
                 break
             with contextlib.suppress(BlockingIOError):  # only this request fails
                 if os.fork() == 0:
                     requests.close()
                     os.close(held_end)
-                    warden.run(config, Path(config.root, name.decode()), lifeline, *descriptors)
+                    warden.run(config, Place(**json.loads(place)), lifeline, *descriptors)
             for received in descriptors:
                 os.close(received)
     except SystemExit:

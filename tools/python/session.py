@@ -15,8 +15,8 @@ from mmagent.errors import ServiceError, ToolError
 from mmagent.stop import Stopped
 from mmagent.tools.base import ToolContext
 from mmagent.tools.python.client import MAX_OUTPUT_BYTES, OutputFlood, Server, Worker, WorkerLost
-from mmagent.tools.python.folders import remove_folder
-from mmagent.tools.python.wire import MIB, Config, Ending
+from mmagent.tools.python.folders import empty_folder, remove_folder
+from mmagent.tools.python.wire import MIB, Config, Ending, Place
 from mmagent.types import ToolResult
 
 MAX_CODE_CHARACTERS = 1_000_000
@@ -26,12 +26,18 @@ _STATE_LOST = "The interpreter was restarted and its state was lost: only the im
 
 
 class Session:
-    """Keeps a worker, and replaces it when it is lost. The folder lasts for the whole episode."""
+    """Keeps a worker, and replaces it when it is lost. The folder lasts for the whole episode.
 
-    def __init__(self, server: Callable[[], Server], config: Config, timeout: float) -> None:
+    Given a `place`, it works there, and leaves the files when it closes.
+    """
+
+    def __init__(
+        self, server: Callable[[], Server], config: Config, timeout: float, place: Place | None = None
+    ) -> None:
         self._server = server
         self._config = config
         self._timeout = timeout
+        self._place = place
         self._lock = threading.Lock()
         self._closed = False
         self._folder_name = uuid.uuid4().hex
@@ -64,7 +70,7 @@ class Session:
         self._closed = True
         with self._lock:
             self._discard_worker()
-            if self._folder:
+            if self._folder and not self._place:
                 remove_folder(self._folder)
 
     def _ready_worker(self, check: Callable[[], None]) -> Worker:
@@ -75,10 +81,11 @@ class Session:
             return self._worker
         try:
             server = self._server()
-            worker = Worker(server, self._folder_name)
+            place = self._place or Place(str(server.root / self._folder_name))
+            worker = Worker(server, place)
         except OSError as error:
             raise ServiceError(f"The Python sandbox could not start: {error}") from None
-        self._folder = server.root / self._folder_name
+        self._folder = Path(place.folder)
         worker.check, worker.deadline = check, time.monotonic() + _SETUP_SECONDS
         try:
             worker.wait_until_ready()
@@ -108,7 +115,7 @@ class Session:
             self._worker = None
             ending, stdout, stderr = worker.end()
             if ending.cause == "disk" and self._folder:
-                remove_folder(self._folder)
+                empty_folder(self._folder)
             if ending.cause == "shutdown":
                 self._loss_untold = True
                 raise ServiceError("The Python sandbox was shut down while the code ran.") from None

@@ -10,16 +10,16 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from mmagent.errors import InputError, UnavailableError
-from mmagent.tools.base import ToolSession
+from mmagent.tools.base import Tool, ToolSession
 from mmagent.tools.python import linux
 from mmagent.tools.python.client import Server
 from mmagent.tools.python.session import Session
-from mmagent.tools.python.wire import Config
+from mmagent.tools.python.wire import Config, Place
 from mmagent.types import ToolSpec
 
 MIN_MEMORY_MIB = 256
@@ -78,9 +78,13 @@ class PythonTool:
                 server.close()
 
     @contextmanager
-    def open(self) -> Iterator[ToolSession]:
-        with closing(Session(self._running_server, self._config, self._timeout)) as session:
+    def open(self, place: Place | None = None) -> Iterator[ToolSession]:
+        with closing(Session(self._running_server, self._config, self._timeout, place)) as session:
             yield session
+
+    def in_folder(self, folder: Path, read_only: Path) -> Tool:
+        """This tool, with code that works in `folder`, leaves its files there, and can read `read_only`."""
+        return _InFolder(self, Place(str(folder.resolve()), str(read_only.resolve())))
 
     def _running_server(self) -> Server:
         with self._lock:
@@ -92,6 +96,16 @@ class PythonTool:
             root = Path(tempfile.gettempdir()).resolve() / f"mmagent-python-{uuid.uuid4().hex[:16]}"
             server = self._servers[os.getpid()] = Server(dataclasses.replace(self._config, root=str(root)))
             return server
+
+
+@dataclasses.dataclass(frozen=True)
+class _InFolder:
+    tool: PythonTool
+    place: Place
+    spec = SPEC
+
+    def open(self) -> AbstractContextManager[ToolSession]:
+        return self.tool.open(self.place)
 
 
 def _choose_confinement(unconfined: bool) -> tuple[Literal["landlock", "namespaces", "none"], int]:

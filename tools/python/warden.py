@@ -16,16 +16,17 @@ from typing import NoReturn
 
 from mmagent.tools.python import linux, worker
 from mmagent.tools.python.usage import Group
-from mmagent.tools.python.wire import PAUSE, PAUSED, RESUME, Config, Ending
+from mmagent.tools.python.wire import PAUSE, PAUSED, RESUME, Config, Ending, Place
 
 _CHECK_SECONDS = 0.1
 _POLITE_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 def run(
-    config: Config, folder: Path, lifeline: int, orders: int, channel: int, stdout: int, stderr: int
+    config: Config, place: Place, lifeline: int, orders: int, channel: int, stdout: int, stderr: int
 ) -> NoReturn:
     """The whole life of a process just forked from the server."""
+    folder = Path(place.folder)
 
     def supervise() -> None:
         os.dup2(stderr, 2)
@@ -57,7 +58,7 @@ def run(
             os.close(descriptor)
         for number in _POLITE_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-        worker.run(config, folder, channel, handover)
+        worker.run(config, place, channel, handover)
 
     _exit_after(supervise)
 

@@ -4,6 +4,7 @@ Everything a worker sends is a fixed header and raw pixels, so the agent's proce
 image decoder on bytes that the model's code could have chosen.
 """
 
+import json
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from PIL import Image
 MIB = 1 << 20
 MAX_IMAGES = 10
 MAX_SHOWN_PIXELS = 25_000_000
-FOLDER_NAME_BYTES = 32
+PLACE_BYTES = 4096
 
 HEADER = struct.Struct("!BIII")
 """A `Kind` and three numbers."""
@@ -54,6 +55,21 @@ class Config:
     max_files: int
     max_tasks: int
     """Processes and threads together."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where one worker runs, as real paths."""
+
+    folder: str
+    read_only: str | None = None
+    """Another folder, which it can read."""
+
+    def to_bytes(self) -> bytes:
+        """Of a fixed size, since requests share one stream."""
+        if len(request := json.dumps(vars(self)).encode()) > PLACE_BYTES:
+            raise OSError("the path of its folder is too long")
+        return request.ljust(PLACE_BYTES)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from PIL import Image
 from mmagent.tools.python import linux, usage
 from mmagent.tools.python.display import Display, warm_up_figures
 from mmagent.tools.python.notebook import Notebook
-from mmagent.tools.python.wire import HEADER, MIB, MODES, Config, Kind, image_frame, read_image
+from mmagent.tools.python.wire import HEADER, MIB, MODES, Config, Kind, Place, image_frame, read_image
 
 _MAX_OPEN_FILES = 256
 
@@ -36,16 +36,16 @@ def warm_up(config: Config) -> None:
         syscalls.prepare(config)
 
 
-def run(config: Config, folder: Path, channel: int, handover: socket.socket) -> None:
+def run(config: Config, place: Place, channel: int, handover: socket.socket) -> None:
     with handover:
         _limit(config)
         if config.method != "none":
-            _confine(config, folder, handover)
-    os.chdir(folder)
+            _confine(config, place, handover)
+    os.chdir(place.folder)
     os.set_inheritable(channel, False)
-    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = place.folder
     sys.argv = [""]
-    sys.path.append(str(folder))
+    sys.path.append(place.folder)
     np.random.seed()  # `random` reseeds itself after a fork; numpy does not
     _serve(socket.socket(fileno=channel))
 
@@ -67,14 +67,14 @@ def _limit(config: Config) -> None:
         resource.setrlimit(kind, (value, value))
 
 
-def _confine(config: Config, folder: Path, handover: socket.socket) -> None:
+def _confine(config: Config, place: Place, handover: socket.socket) -> None:
     from mmagent.tools.python import filesystem, syscalls
 
     os.umask(0o077)
     if config.method == "landlock":
-        filesystem.restrict_with_landlock(folder, config.landlock_abi)
+        filesystem.restrict_with_landlock(place, config.landlock_abi)
     else:
-        filesystem.restrict_with_namespaces(folder, Path(config.root))
+        filesystem.restrict_with_namespaces(place, Path(config.root))
     linux.drop_capabilities()
     syscalls.install(config, lambda listener: socket.send_fds(handover, [b"."], [listener]))
 

@@ -11,12 +11,13 @@ from typing import Any
 from mmagent.agent import Agent
 from mmagent.errors import InputError, MMAgentError
 from mmagent.files import replacing
+from mmagent.folders import locked, require_unused
 from mmagent.images import load_image
 from mmagent.realx_bench import evaluate
 from mmagent.realx_bench.datasets import Dataset, open_dataset
 from mmagent.realx_bench.datasets.choices import with_choices
 from mmagent.realx_bench.records import Record
-from mmagent.realx_bench.run import Run, hold
+from mmagent.realx_bench.run import Run
 from mmagent.stop import Stop
 from mmagent.types import Task
 
@@ -51,8 +52,8 @@ def curate(
         raise InputError("curating compares tools with no tools, so it needs some")
     if most_solved >= samples:
         raise InputError(f"--most-solved {most_solved} would drop nothing; it must be less than --samples")
-    if not (out / _WITHOUT_TOOLS).is_dir() and any(out.glob("[!.]*")):
-        raise InputError(f"--out {out}: it is not empty, and was not made by curate; choose a new folder")
+    if not (out / _WITHOUT_TOOLS).is_dir():
+        require_unused(out, "curated data")
 
     def attempt(solver: Agent, data: Dataset, name: str, limit: int | None = None) -> Run:
         run = evaluate(solver, data, out / name, samples=samples, limit=limit, stop=stop, **options)
@@ -74,7 +75,7 @@ def curate(
             untried = set() if is_new else untried - {record.id for record in run}
             yield from run
 
-    with hold(out):
+    with locked(out):
         solved, failed = _tally(attempt(agent.with_tools(()), dataset, _WITHOUT_TOOLS, limit))
         easy = {item for item in solved if solved[item] > most_solved}
         hard = {item for item in solved if solved[item] + failed[item] <= most_solved}

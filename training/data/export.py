@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mmagent.errors import InputError
 from mmagent.files import check_writable, read_config, replacing, write_json
+from mmagent.folders import require_unused
 from mmagent.images import Picture
 from mmagent.policy import View
 from mmagent.protocol.inert import CONTROL_TOKENS, defuse
@@ -38,9 +38,8 @@ def export(demonstrations: Iterable[Demonstration], out: Path, profile: Profile)
 def _claim(out: Path) -> None:
     """Only an earlier export is written over: the released set and LLaMA-Factory use the same names."""
     check_writable(out, "--out")
-    is_export = (out / INFO).is_file() and list(read_config(out / INFO)) == ["mmagent"]
-    if not is_export and any(not path.name.startswith(".") for path in out.iterdir()):
-        raise InputError(f"--out {out}: it is not empty, and is not an export; choose a new folder")
+    if not (out / INFO).is_file() or list(read_config(out / INFO)) != ["mmagent"]:
+        require_unused(out, "an export")
     columns = {"messages": "messages", "images": "images"}
     entry = {"file_name": TABLE, "formatting": "sharegpt", "columns": columns, "tags": _ROLES}
     write_json(out / INFO, {"mmagent": entry})

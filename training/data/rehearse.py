@@ -11,11 +11,11 @@ from PIL import ImageOps
 from mmagent.agent import Agent
 from mmagent.errors import InputError, MMAgentError
 from mmagent.files import read_config, write_atomically, write_json
+from mmagent.folders import locked, require_unused
 from mmagent.images import Picture, encode, load_image
 from mmagent.realx_bench.practice.drawing import photo_file
 from mmagent.realx_bench.practice.solver import AT_A_GLANCE
 from mmagent.realx_bench.practice.splits import PHOTOS
-from mmagent.realx_bench.run import hold
 from mmagent.realx_bench.runner import Progress
 from mmagent.stop import Stop, Stopped
 from mmagent.tools.builtin import built_in_specs
@@ -49,10 +49,10 @@ def rehearse(
     agent: Agent, photos: Sequence[Path], out: Path, count: int, stop: Stop, progress: Progress
 ) -> int:
     """Ask `count` questions with no tools, or the rest of them. Returns how many answers are kept."""
-    if not (out / RECORD).is_file() and any(out.glob("[!.]*")):
-        raise InputError(f"--out {out}: it is not empty, and is not a rehearsal; choose another")
+    if not (out / RECORD).is_file():
+        require_unused(out, "a rehearsal")
     plain = agent.with_tools([])
-    with hold(out):
+    with locked(out):
         _claim(out, plain, photos)
         folders = [out / f"{number:05}" for number in range(count)]
         for number, folder in enumerate(folders):

@@ -5,23 +5,16 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from mmagent.errors import InputError
 from mmagent.files import write_atomically
 from mmagent.realx_bench.datasets import BadRow, Dataset
-from mmagent.realx_bench.runner import MAX_PROBLEMS_SHOWN, Progress
+from mmagent.realx_bench.runner import Progress, check_data
 from mmagent.types import ImageSource, Task
 
 log = logging.getLogger(__name__)
 
 
 def check_tasks(dataset: Dataset, skip_bad_rows: bool, progress: Progress | None) -> None:
-    """So that a damaged image is found now, and not hours into the run."""
-    report = dataset.check(progress=progress and (lambda rows: progress("Checking the data", rows, None)))
-    if progress:
-        progress("Checking the data", report.n, report.n)
-    if report.problems and not skip_bad_rows:
-        shown = report.problems[:MAX_PROBLEMS_SHOWN]
-        raise InputError("\n".join([*shown, "Fix the data, or pass skip_bad_rows=true."]))
+    report = check_data(dataset, None if skip_bad_rows else "skip_bad_rows=true", progress)
     if report.problems:
         log.warning("Skipping %d bad rows. The first: %s", len(report.problems), report.problems[0])
 

@@ -1,0 +1,30 @@
+"""Telling whether two runs were made the same way, and how they differ."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# A server may move, and mmagent may be upgraded, without changing what is measured.
+_INCIDENTAL = ("address", "version")
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under names like `model adapter name`, less those that cannot affect a result."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name} ")
+        elif name not in _INCIDENTAL and value is not None:
+            flat[prefix + name] = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+    return flat
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Of two flattened mappings, in words."""
+
+    def shown(value: object) -> object:
+        return "none" if value in (None, "") else value
+
+    names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    if len(names) > 1:  # the digest of a prompt changes with most other settings
+        names = [name for name in names if not name.endswith(("prompts", "prompt"))] or names
+    return [f"{name}: {shown(before.get(name))} → {shown(after.get(name))}" for name in names]

@@ -1,0 +1,35 @@
+"""Taking a folder to write in, without trampling on what is there or on another process."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from mmagent.errors import InputError
+
+
+def require_unused(folder: Path, kind: str, option: str = "--out") -> None:
+    """For a folder that is known not to be `kind`, such as "a run". Hidden files do not count."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{option} {folder}: this is a file, not a folder")
+    if any(folder.glob("[!.]*")):
+        raise InputError(f"{option} {folder}: it is not empty, and is not {kind}; choose a new folder")
+
+
+@contextmanager
+def locked(folder: Path, option: str = "--out") -> Iterator[None]:
+    """Be the folder's only writer. The system frees the lock however the process ends."""
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{option} {folder}: another process is running there now") from None
+    except OSError as error:
+        cause = f"not a folder that can be written to ({error.strerror})"
+        raise InputError(f"{option} {folder}: {cause}") from None
+    try:
+        yield
+    finally:
+        lock.release()
