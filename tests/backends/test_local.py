@@ -4,6 +4,7 @@ import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import torch
@@ -12,10 +13,13 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from mmagent import Agent, InputError, ServiceError, Stop
 from mmagent.backends.local.attention import choose_attention
+from mmagent.backends.local.checkpoint import find_checkpoint
 from mmagent.backends.local.hardware import choose_default_model, choose_dtype
+from mmagent.backends.local.policy import LocalPolicy
 from mmagent.images import load_image
 from mmagent.policy import ContextFullError, Message, Sampling, View, complete
 from mmagent.protocol.profile import load_profile
+from mmagent.settings import Settings
 from mmagent.stop import Stopped
 from tests.pictures import noise
 from tests.tiny_models import ARCHITECTURES
@@ -23,8 +27,19 @@ from tests.tiny_models import ARCHITECTURES
 
 @pytest.fixture(params=ARCHITECTURES)
 def agent(request, tiny_model):
-    with Agent.load(tiny_model(request.param), tools=["crop"], device="cpu", dtype="float32") as agent:
+    with load(tiny_model(request.param)) as agent:
         yield agent
+
+
+@pytest.fixture(params=ARCHITECTURES)
+def stepwise(request, tiny_model):
+    """One token a pass, for tests that count passes or script them."""
+    with load(tiny_model(request.param), lookahead=0) as agent:
+        yield agent
+
+
+def load(model, **options):
+    return Agent.load(model, **{"tools": ["crop"], "device": "cpu", "dtype": "float32"} | options)
 
 
 def view(seed, size=(112, 64)):
@@ -116,10 +131,98 @@ def test_a_long_turn_outgrows_the_reserved_cache(agent):
     torch.testing.assert_close(sampled_log_probs(conversation.trace), expected, atol=1e-4, rtol=0)
 
 
-def test_no_token_goes_through_the_model_twice(agent):
-    shapes = watch(agent.policy.model, embeddings)
-    trace = play(agent.policy, 1)
+def test_no_token_goes_through_the_model_twice(stepwise):
+    shapes = watch(stepwise.policy.model, embeddings)
+    trace = play(stepwise.policy, 1)
     assert sum(length for _, length in shapes) == len(trace.ids) - 1
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.02, 1.0])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_guessing_ahead_changes_the_passes_and_not_the_tokens(tiny_model, architecture, temperature):
+    """A turn that was seen before is guessed rightly, and one with another seed or image in part."""
+
+    def turn(policy, number):
+        conversation = policy.open()
+        for text in ("What is it?", "Go on."):
+            take_turn(
+                conversation, view(number % 2), text, seed=number, temperature=temperature, max_tokens=20
+            )
+        return conversation.trace
+
+    traces, passes = {}, {}
+    for lookahead in (0, 7):
+        with load(tiny_model(architecture), lookahead=lookahead) as agent, ThreadPoolExecutor(4) as pool:
+            shapes = watch(agent.policy.model, embeddings)
+            traces[lookahead] = [turn(agent.policy, 0), turn(agent.policy, 0)]
+            passes[lookahead] = len(shapes)
+            traces[lookahead] += pool.map(lambda number: turn(agent.policy, number), range(4))
+    for plain, guessed in zip(traces[0], traces[7], strict=True):
+        assert guessed.ids == plain.ids
+        assert guessed.log_probs == pytest.approx(plain.log_probs, abs=1e-4 / (temperature or 1))
+    assert passes[7] == passes[0] if architecture == "qwen3_5" else passes[7] < 0.75 * passes[0]
+
+
+@pytest.mark.parametrize("route", ["packed", "modules", "dora"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_an_unmerged_adapter_decodes_as_it_trains(tiny_model, architecture, route, monkeypatch):
+    """A GPU and a large model take the route through the modules."""
+    if route == "modules":
+        monkeypatch.setattr("mmagent.backends.local.projections.MAX_PACKED_BYTES", 0)
+    checkpoint = find_checkpoint(Settings(model=str(tiny_model(architecture)), device="cpu", dtype="float32"))
+    targets = r".*(text|language)_model.*\.(q|k|v|o|gate|down)_proj"
+    lora = LoraConfig(target_modules=targets, init_lora_weights=False, use_dora=route == "dora")
+    model = get_peft_model(checkpoint.load_model(), lora).get_base_model().eval()
+    with closing(LocalPolicy(model, checkpoint.family, checkpoint.fingerprint)) as policy:
+        trace = play(policy, 1)
+    torch.testing.assert_close(
+        sampled_log_probs(trace), recomputed_log_probs(model, trace), atol=1e-4, rtol=0
+    )
+
+
+def test_a_fork_leaves_its_parent_as_it_was(agent):
+    parent, untouched = agent.policy.open(), agent.policy.open()
+    for conversation in (parent, untouched):
+        take_turn(conversation, view(1), "One")
+        conversation.observe(Message("user", [view(2)]))
+    child = parent.fork()
+    take_turn(child, "Another way", seed=5)
+    for conversation in (parent, untouched):
+        take_turn(conversation, "Two")
+    assert parent.trace.ids == untouched.trace.ids != child.trace.ids
+    for trace in (parent.trace, child.trace):
+        expected = recomputed_log_probs(agent.policy.model, trace)
+        torch.testing.assert_close(sampled_log_probs(trace), expected, atol=1e-4, rtol=0)
+
+
+def test_a_recited_turn_is_read_at_once_and_not_learnt(stepwise):
+    conversation = stepwise.policy.open()
+    conversation.observe(Message("user", [view(1), "Hi"]))
+    reply = conversation.recite("<think>So.</think><answer>7</answer>", Stop())
+    assert (reply.prompt_tokens, reply.images_encoded) == (len(conversation.trace.ids), 1)
+    assert not any(conversation.trace.sampled)
+    shapes, child = watch(stepwise.policy.model, embeddings), conversation.fork()
+    take_turn(child, "Sure?")
+    assert sum(length for _, length in shapes) == len(child.trace.ids) - reply.prompt_tokens - 1
+    expected = recomputed_log_probs(stepwise.policy.model, child.trace)
+    torch.testing.assert_close(sampled_log_probs(child.trace), expected, atol=1e-4, rtol=0)
+
+
+def test_a_prefill_opens_the_turn_whether_or_not_the_template_opens_the_thought(agent):
+    conversation = agent.policy.open()
+    reply = take_turn(conversation, "Hi", prefill="<think></think><answer>", max_tokens=1)
+    assert reply.text.replace("\n", "").startswith("<think></think><answer>")
+    assert agent.policy.encoder.decode(conversation.trace.ids).count("<think>") == 1
+
+
+def test_alternatives_are_the_likeliest_tokens_of_each_step(tiny_model):
+    with load(tiny_model("idefics3")) as agent:
+        conversation = agent.policy.open()
+        reply = take_turn(conversation, "Hi", temperature=0, alternatives=3)
+    assert [len(step) for step in reply.alternatives] == [3] * reply.generated_tokens
+    for step, chosen in zip(reply.alternatives, sampled_log_probs(conversation.trace), strict=True):
+        assert step[0][1] >= step[1][1] >= step[2][1]
+        assert any(log_prob == pytest.approx(float(chosen)) for _, log_prob in step)
 
 
 def test_each_image_is_encoded_once_by_content(agent):
@@ -135,16 +238,16 @@ def test_each_image_is_encoded_once_by_content(agent):
     assert len(passes) == 2
 
 
-def test_samples_of_one_question_share_its_prefill(agent):
-    shapes = watch(agent.policy.model, embeddings)
-    conversations = [agent.policy.open() for _ in range(3)]
+def test_samples_of_one_question_share_its_prefill(stepwise):
+    shapes = watch(stepwise.policy.model, embeddings)
+    conversations = [stepwise.policy.open() for _ in range(3)]
     for seed, conversation in enumerate(conversations):
         take_turn(conversation, view(1), "Same question", seed=seed)
     assert sum(length > 1 for _, length in shapes) == 1
     assert len({tuple(conversation.trace.ids) for conversation in conversations}) == 3
     last = conversations[-1].trace
     torch.testing.assert_close(
-        sampled_log_probs(last), recomputed_log_probs(agent.policy.model, last), atol=1e-4, rtol=0
+        sampled_log_probs(last), recomputed_log_probs(stepwise.policy.model, last), atol=1e-4, rtol=0
     )
 
 
@@ -202,14 +305,14 @@ def test_an_image_token_is_never_sampled(agent, temperature):
     assert model.config.image_token_id not in conversation.trace.ids
 
 
-def test_a_turn_ends_at_a_whole_action_and_not_at_a_mention(agent):
+def test_a_turn_ends_at_a_whole_action_and_not_at_a_mention(stepwise):
     script = "<think>I end with </tool_call>.</think><answer>7</answer>"
-    opened = agent.policy.model.config.model_type == "qwen3_5"
-    ids = iter(agent.policy.encoder.encode(script.removeprefix("<think>" * opened) + " and on and on"))
-    agent.policy.model.lm_head.register_forward_hook(
+    opened = stepwise.policy.model.config.model_type == "qwen3_5"
+    ids = iter(stepwise.policy.encoder.encode(script.removeprefix("<think>" * opened) + " and on and on"))
+    stepwise.policy.model.lm_head.register_forward_hook(
         lambda _, __, logits: logits.index_fill(1, torch.tensor(next(ids)), 99)
     )
-    trajectory = agent.ask("Say seven")
+    trajectory = stepwise.ask("Say seven")
     assert (trajectory.answer, trajectory.steps[0].thought) == ("7", "I end with </tool_call>.")
     assert trajectory.steps[0].text.endswith("</answer>")
 
@@ -254,7 +357,7 @@ def test_a_batch_that_runs_out_of_memory_goes_on_in_smaller_ones(agent):
             refused.append(1)
             raise torch.OutOfMemoryError
 
-    agent.policy.model.lm_head.register_forward_pre_hook(limit)
+    embeddings(agent.policy.model).register_forward_pre_hook(limit)
     threading.Timer(0.5, gate.set).start()
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda number: play(agent.policy, number).ids, range(4))) == alone

@@ -70,10 +70,10 @@ def test_requests_share_a_local_models_batch(tiny_model, monkeypatch):
 
     submit, step, turns, batch_sizes = Engine.submit, Decoder.step, [], []
 
-    def step_once_all_have_come(decoder):
+    def step_once_all_have_come(decoder, guesses):
         eventually(lambda: len(turns) >= 3)
         batch_sizes.append(len(decoder.rows))
-        return step(decoder)
+        return step(decoder, guesses)
 
     monkeypatch.setattr(Engine, "submit", lambda engine, turn: (submit(engine, turn), turns.append(turn)))
     monkeypatch.setattr(Decoder, "step", step_once_all_have_come)

@@ -1,6 +1,7 @@
 """KV caches: one for each conversation, and a shared one that they join while they decode."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,43 +21,41 @@ def fork(cache: Cache) -> Cache:
 
 
 class BatchCache(Cache):
-    """Rows of unequal length that each take one token a step.
+    """Rows of unequal length that each take a few tokens a step.
 
-    A row joins or leaves at the cost of copying that row, and a step writes in place.
+    A row joins or leaves at the cost of copying that row, and a step writes in place. Callers say how long
+    each row is, so whatever lies past that, such as a wrong guess, is simply written over.
     """
 
     def __init__(self) -> None:
         super().__init__([])
-        self.lengths: list[int] = []
+        self._count = 0
 
-    def join(self, cache: Cache, length: int) -> None:
-        if not self.lengths:
+    def join(self, cache: Cache) -> None:
+        if not self._count:
             self.layers = [_rows_for(layer)() for layer in cache.layers]
         for shared, own in zip(self._rows(), cache.layers, strict=True):
-            shared.join(len(self.lengths), own)
-        self.lengths.append(length)
+            shared.join(self._count, own)
+        self._count += 1
 
-    def leave(self, row: int) -> Cache:
+    def leave(self, row: int, length: int) -> Cache:
         """Hand back the row's own cache. The last row takes its place."""
-        last = len(self.lengths) - 1
-        own = Cache([shared.leave(row, self.lengths[row], last) for shared in self._rows()])
-        self.lengths[row] = self.lengths[last]
-        self.lengths.pop()
-        if not self.lengths:
+        self._count -= 1
+        own = Cache([shared.leave(row, length, self._count) for shared in self._rows()])
+        if not self._count:
             self.layers = []
         return own
 
-    def begin_step(self, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-        """Make room for one token in each row, and return the additive mask [rows, 1, 1, longest]."""
-        columns = torch.tensor(self.lengths, device=device)
-        rows = torch.arange(len(self.lengths), device=device)
-        self.lengths = [length + 1 for length in self.lengths]
-        longest = max(self.lengths)
+    def begin_step(self, lengths: Sequence[int], like: torch.Tensor) -> torch.Tensor:
+        """Make room for inputs `like` [rows, tokens, width]. Gives their mask [rows, 1, tokens, keys]."""
+        tokens, device = like.shape[1], like.device
+        columns = torch.tensor(lengths, device=device)[:, None] + torch.arange(tokens, device=device)
+        longest = max(lengths) + tokens
         for shared in self._rows():
             if isinstance(shared, _AttentionRows):
-                shared.step = (rows, columns, longest)
-        unused = torch.arange(longest, device=device) > columns[:, None]
-        return (unused.to(dtype) * torch.finfo(dtype).min)[:, None, None]
+                shared.step = (columns[:, None, :, None], longest)
+        unseen = torch.arange(longest, device=device) > columns[..., None]
+        return (unseen.to(like.dtype) * torch.finfo(like.dtype).min)[:, None]
 
     def _rows(self) -> list[Any]:
         return self.layers
@@ -67,7 +66,7 @@ class _AttentionRows(DynamicLayer):
 
     keys: torch.Tensor
     values: torch.Tensor
-    step: tuple[torch.Tensor, torch.Tensor, int]
+    step: tuple[torch.Tensor, int]
 
     def join(self, row: int, own: Any) -> None:
         length = own.keys.shape[2]
@@ -86,11 +85,11 @@ class _AttentionRows(DynamicLayer):
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        rows, columns, longest = self.step
-        self._reserve(len(rows), longest)
-        self.keys[rows, :, columns] = key_states[:, :, 0]
-        self.values[rows, :, columns] = value_states[:, :, 0]
-        return self.keys[: len(rows), :, :longest], self.values[: len(rows), :, :longest]
+        columns, longest = self.step
+        rows, places = key_states.shape[0], columns.expand_as(key_states)
+        self._reserve(rows, longest)
+        keys, values = self.keys[:rows, :, :longest], self.values[:rows, :, :longest]
+        return keys.scatter_(2, places, key_states), values.scatter_(2, places, value_states)
 
     def _reserve(self, rows: int, columns: int) -> None:
         held_rows, _, held_columns, _ = self.keys.shape

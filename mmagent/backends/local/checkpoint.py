@@ -48,6 +48,7 @@ class Checkpoint:
     device: torch.device
     dtype: torch.dtype
     adapter: Path | None
+    lookahead: int = Settings.lookahead
 
     @property
     def description(self) -> str:
@@ -64,7 +65,7 @@ class Checkpoint:
         return {"patch": self.family.patch}
 
     def load(self) -> LocalPolicy:
-        return LocalPolicy(self.load_model().eval(), self.family, self.fingerprint)
+        return LocalPolicy(self.load_model().eval(), self.family, self.fingerprint, lookahead=self.lookahead)
 
     def load_model(self, **options: Any) -> Any:
         """The transformers model, with the adapter inside it. `options` go to `from_pretrained`."""
@@ -121,7 +122,8 @@ def find_checkpoint(settings: Settings) -> Checkpoint:
                 f"not {config.model_type}. Serve it, and pass --base-url."
             )
         family = FAMILIES[config.model_type](transformers.AutoProcessor.from_pretrained(name))
-    return Checkpoint(name, config, family, device, choose_dtype(settings.dtype, device), adapter)
+    dtype = choose_dtype(settings.dtype, device)
+    return Checkpoint(name, config, family, device, dtype, adapter, settings.lookahead)
 
 
 @torch.no_grad()

@@ -1,7 +1,9 @@
 """The model's forward passes: prefill one conversation, or take one step for all that are decoding."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +12,8 @@ from transformers.cache_utils import Cache, DynamicCache
 from mmagent.backends.local.cache import BatchCache, fork
 from mmagent.backends.local.families import Family
 from mmagent.backends.local.features import FeatureCache, encoder_outputs
+from mmagent.backends.local.projections import Projection, can_pack, project
+from mmagent.backends.local.step import LeanStep, layer_kinds
 from mmagent.backends.local.tokens import TokenTrace
 
 
@@ -25,6 +29,13 @@ class Row:
     next_position: int = 0
     """Less than `tokens_cached` for Qwen, where an image's tokens share positions."""
 
+    def advance(self) -> None:
+        self.tokens_cached += 1
+        self.next_position += 1
+
+    def fork(self) -> "Row":
+        return replace(self, trace=self.trace.copy(), cache=None if self.cache is None else fork(self.cache))
+
     def forget(self) -> None:
         self.cache, self.tokens_cached, self.images_cached, self.next_position = None, 0, 0, 0
 
@@ -36,6 +47,12 @@ class Decoder:
         self._model = model
         self._family = family
         self._prompts_kept = prompts_kept
+        self._text_model = model.get_decoder()
+        self._layers = (
+            LeanStep(self._text_model) if LeanStep.fits(self._text_model.config) else self._stock_step
+        )
+        # A recurrent state cannot give a wrong guess back.
+        self.takes_guesses = "linear_attention" not in layer_kinds(self._text_model.config)
         self.features = FeatureCache(model)
         self.rows: list[Row] = []
         self._batch = BatchCache()
@@ -60,28 +77,30 @@ class Decoder:
 
     def join(self, row: Row) -> None:
         assert row.cache is not None
-        self._batch.join(row.cache, row.tokens_cached)
+        self._batch.join(row.cache)
         self.rows.append(row)
         row.cache = None
 
     def leave(self, row: Row) -> None:
         index = self.rows.index(row)
-        row.cache = self._batch.leave(index)
+        row.cache = self._batch.leave(index, row.tokens_cached)
         self.rows[index] = self.rows[-1]
         self.rows.pop()
 
-    def step(self) -> torch.Tensor:
-        """Feed each row's last token, and return logits [rows, vocabulary]."""
-        device = self._model.device
-        logits = self._forward(
-            input_ids=torch.tensor([row.trace.ids[-1:] for row in self.rows], device=device),
-            position_ids=torch.tensor([[row.next_position] for row in self.rows], device=device),
-            attention_mask=self._batch.begin_step(device, self._model.dtype),
-            cache=self._batch,
-        )
-        for row in self.rows:
-            row.tokens_cached += 1
-            row.next_position += 1
+    def step(self, guesses: Sequence[Sequence[int]]) -> torch.Tensor:
+        """Feed each row's last token and its guesses, and return logits [rows, tokens, vocabulary].
+
+        The rows stay where they were: `advance` each by the tokens that it keeps.
+        """
+        device, tokens = self._model.device, 1 + max(map(len, guesses))
+        fed = [[row.trace.ids[-1], *guess] for row, guess in zip(self.rows, guesses, strict=True)]
+        ids = torch.tensor([each + each[-1:] * (tokens - len(each)) for each in fed], device=device)
+        starts = torch.tensor([[row.next_position] for row in self.rows], device=device)
+        positions = starts + torch.arange(tokens, device=device)
+        inputs = self._model.get_input_embeddings()(ids)
+        mask = self._batch.begin_step([row.tokens_cached for row in self.rows], inputs)
+        hidden = self._layers(inputs, positions, mask, self._batch)
+        logits: torch.Tensor = self._head(hidden.flatten(0, 1)).unflatten(0, ids.shape)
         return logits
 
     def abandon_batch(self) -> None:
@@ -97,17 +116,25 @@ class Decoder:
         positions = self._family.positions(self._model, ids, images) + row.next_position
         if row.cache is None:
             row.cache = DynamicCache(config=self._model.config)
-        logits = self._forward(
+        hidden = self._model.model(
             input_ids=ids.to(self._model.device),
             position_ids=positions.to(self._model.device),
             mm_encoder_outputs=encoder_outputs([self.features.get(image) for image in images]),
             cache=row.cache,
-        )
+            use_cache=True,
+        ).last_hidden_state
         row.tokens_cached, row.images_cached = len(row.trace.ids), len(row.trace.images)
         row.next_position = int(positions.max()) + 1
-        return logits
+        return self._head(hidden[:, -1])
 
-    def _forward(self, **inputs: Any) -> torch.Tensor:
-        hidden = self._model.model(**inputs, use_cache=True).last_hidden_state
-        logits: torch.Tensor = self._model.lm_head(hidden[:, -1])
-        return logits
+    @cached_property
+    def _head(self) -> Projection:
+        return project([self._model.lm_head], can_pack(self._text_model.layers))
+
+    def _stock_step(
+        self, inputs: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor, cache: Cache
+    ) -> torch.Tensor:
+        hidden: torch.Tensor = self._text_model(
+            inputs_embeds=inputs, position_ids=positions, attention_mask=mask, cache=cache, use_cache=True
+        ).last_hidden_state
+        return hidden

@@ -14,9 +14,11 @@ import torch
 from tokenizers.decoders import DecodeStream
 
 from mmagent.backends.local.decoder import Decoder, Row
-from mmagent.backends.local.sampler import sample
+from mmagent.backends.local.lookahead import SYNTAX, Lookahead
+from mmagent.backends.local.sampler import likeliest, sample
 from mmagent.errors import MMAgentError, ServiceError
-from mmagent.policy import Sampling
+from mmagent.policy import Alternatives, Sampling
+from mmagent.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ class Turn:
     error: MMAgentError | None = None
     tokens: int = 0
     images_encoded: int = 0
+    alternatives: list[Alternatives] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.random = random.Random(self.sampling.seed)
@@ -81,9 +84,11 @@ class TurnTaker(Protocol):
 
 
 class Engine:
-    def __init__(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
+    def __init__(self, decoder: Decoder, vocabulary: Vocabulary, lookahead: int = Settings.lookahead) -> None:
         self._decoder = decoder
         self._vocabulary = vocabulary
+        syntax = [vocabulary.tokenizer.encode(text, add_special_tokens=False).ids for text in SYNTAX]
+        self._lookahead = Lookahead(lookahead if decoder.takes_guesses else 0, syntax)
         self._waiting: deque[Turn] = deque()
         self._decoding: dict[Row, Turn] = {}
         self._wake = threading.Condition()
@@ -137,22 +142,52 @@ class Engine:
         for turn in [turn for turn in self._decoding.values() if turn.cancelled]:
             self._retire(turn)
         if newcomer:
-            encodings = self._decoder.features.encodings
-            logits = self._decoder.prefill(newcomer.row)
-            newcomer.images_encoded += self._decoder.features.encodings - encodings
-            self._decoding[newcomer.row] = newcomer
-            self._decoder.join(newcomer.row)
-            self._choose([newcomer], logits)
+            self._admit(newcomer)
         elif self._decoding:
-            self._choose([self._decoding[row] for row in self._decoder.rows], self._decoder.step())
+            self._step()
+
+    def _admit(self, turn: Turn) -> None:
+        self._lookahead.learn(turn.row.trace.ids, turn.row.tokens_cached)
+        encodings = self._decoder.features.encodings
+        logits = self._decoder.prefill(turn.row)
+        turn.images_encoded += self._decoder.features.encodings - encodings
+        if not turn.sampling.max_tokens:
+            turn.finish()
+            return
+        self._decoding[turn.row] = turn
+        self._decoder.join(turn.row)
+        self._choose([turn], logits)
+
+    def _step(self) -> None:
+        """Each row samples one token, and one more for each guess that proves right."""
+        turns = [self._decoding[row] for row in self._decoder.rows]
+        guesses = self._lookahead.guess([turn.row.trace.ids for turn in turns])
+        logits = self._decoder.step(guesses)
+        on_track, column = list(range(len(turns))), 0
+        while on_track:
+            for index in on_track:
+                turns[index].row.advance()
+            self._choose([turns[index] for index in on_track], logits[on_track, column])
+            on_track = [
+                index
+                for index in on_track
+                if not turns[index].done.is_set()
+                and guesses[index][column : column + 1] == turns[index].row.trace.ids[-1:]
+            ]
+            column += 1
 
     def _choose(self, turns: Sequence[Turn], logits: torch.Tensor) -> None:
         draws = [turn.random.random() for turn in turns]
         tokens, log_probs = sample(logits, self._vocabulary.banned, [turn.sampling for turn in turns], draws)
-        for turn, token, log_prob in zip(turns, tokens, log_probs, strict=True):
+        for index, (turn, token, log_prob) in enumerate(zip(turns, tokens, log_probs, strict=True)):
             if math.isnan(log_prob):
                 self._retire(turn, ServiceError("the model's logits overflowed; try --dtype float32"))
-            elif turn.append(token, log_prob, self._vocabulary):
+                continue
+            if count := turn.sampling.alternatives:
+                turn.alternatives.append(likeliest(logits[index], count, self._vocabulary.tokenizer))
+            over = turn.append(token, log_prob, self._vocabulary)
+            self._lookahead.learn(turn.row.trace.ids, len(turn.row.trace.ids) - 1)
+            if over:
                 self._retire(turn)
 
     def _retire(self, turn: Turn, error: ServiceError | None = None) -> None:

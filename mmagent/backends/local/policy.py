@@ -3,6 +3,7 @@
 import copy
 import queue
 import weakref
+from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,8 +14,9 @@ import torch
 from mmagent.backends.local.decoder import Decoder, Row
 from mmagent.backends.local.engine import Engine, Turn, TurnTaker, Vocabulary
 from mmagent.backends.local.families import Family
-from mmagent.backends.local.tokens import ChatEncoder, TokenTrace
+from mmagent.backends.local.tokens import ChatEncoder, Prompt, TokenTrace
 from mmagent.policy import ContextFullError, Message, Reply, Sampling
+from mmagent.settings import Settings
 from mmagent.stop import POLL_SECONDS, Stop
 
 
@@ -25,6 +27,7 @@ class LocalPolicy:
         family: Family,
         fingerprint: Mapping[str, Any],
         make_engine: Callable[[Vocabulary], TurnTaker] | None = None,
+        lookahead: int = Settings.lookahead,
     ) -> None:
         self.model = model
         self.fingerprint = fingerprint
@@ -38,7 +41,9 @@ class LocalPolicy:
         banned[list(self.encoder.control_ids - self.end_ids)] = True
         tokenizer = copy.deepcopy(self.encoder.tokenizer.backend_tokenizer)
         vocabulary = Vocabulary(tokenizer, banned.to(model.device), self.end_ids)
-        self.engine = make_engine(vocabulary) if make_engine else Engine(Decoder(model, family), vocabulary)
+        self.engine = (
+            make_engine(vocabulary) if make_engine else Engine(Decoder(model, family), vocabulary, lookahead)
+        )
         # Frees a dropped model, and runs at exit too: a thread still inside torch would abort the process.
         self._stop_engine = weakref.finalize(self, self.engine.close)
 
@@ -64,18 +69,8 @@ class LocalConversation:
         self._unread.append(message)
 
     def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
-        policy = self._policy
-        if self._submitted:
-            self._submitted.done.wait()
-        prompt = policy.encoder.extend(self.trace, self._unread, sampling.prefill)
+        policy, prompt = self._policy, self._next_prompt(sampling.prefill)
         start = len(self.trace.ids) + len(prompt.ids)
-        if start >= policy.context_length:
-            self._unread = [message for message in self._unread if message.role == "system"]
-            raise ContextFullError(
-                f"the conversation needs {start:,} tokens, and the model holds {policy.context_length:,}. "
-                "Use fewer or smaller images (--max-pixels), or less text."
-            )
-        self._unread = []
         self.trace.read(prompt.ids, prompt.images)
         room = min(sampling.max_tokens, policy.context_length - start)
         turn = Turn(self._row, replace(sampling, max_tokens=room), prompt.opening)
@@ -84,11 +79,45 @@ class LocalConversation:
         yield from self._stream(turn, stop)
         written = [token for token in self.trace.ids[start:] if token not in policy.end_ids]
         text = prompt.opening + policy.encoder.decode(written)
-        return Reply(text, turn.truncated, turn.tokens, len(prompt.ids), turn.images_encoded)
+        alternatives = tuple(turn.alternatives)
+        return Reply(text, turn.truncated, turn.tokens, len(prompt.ids), turn.images_encoded, alternatives)
+
+    def recite(self, text: str, stop: Stop) -> Reply:
+        prompt, start = self._next_prompt(reply=text), len(self.trace.ids)
+        self._policy.encoder.recite(self.trace, prompt, text, learn=False)
+        turn = Turn(self._row, Sampling(max_tokens=0), text)
+        deque(self._stream(turn, stop), maxlen=0)
+        return Reply(text, prompt_tokens=len(self.trace.ids) - start, images_encoded=turn.images_encoded)
+
+    def fork(self) -> "LocalConversation":
+        """An independent copy, which shares the keys and values computed so far."""
+        self._wait_for_the_row()
+        other = LocalConversation(self._policy)
+        other._row, other._unread = self._row.fork(), list(self._unread)
+        return other
 
     def close(self) -> None:
         if self._submitted is None or self._submitted.done.is_set():
             self._row.forget()
+
+    def _wait_for_the_row(self) -> None:
+        if self._submitted:
+            self._submitted.done.wait()
+
+    def _next_prompt(self, prefill: str = "", reply: str = "") -> Prompt:
+        """Takes the unread messages. If they do not fit, with `reply` after them, they are dropped."""
+        encoder, context_length = self._policy.encoder, self._policy.context_length
+        self._wait_for_the_row()
+        prompt = encoder.extend(self.trace, self._unread, prefill)
+        needed = len(self.trace.ids) + len(prompt.ids) + len(encoder.encode(reply))
+        if needed >= context_length:
+            self._unread = [message for message in self._unread if message.role == "system"]
+            raise ContextFullError(
+                f"the conversation needs {needed:,} tokens, and the model holds {context_length:,}. "
+                "Use fewer or smaller images (--max-pixels), or less text."
+            )
+        self._unread = []
+        return prompt
 
     def _stream(self, turn: Turn, stop: Stop) -> Generator[str, None, None]:
         self._policy.engine.submit(turn)

@@ -1,10 +1,11 @@
 """Choose each row's next token under that row's own settings and seed."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from mmagent.policy import Sampling
+from mmagent.policy import Alternatives, Sampling
 
 
 def sample(
@@ -29,6 +30,13 @@ def sample(
         possible = probs.gather(1, drawn)[:, 0] > 0
         tokens[random_rows] = torch.where(possible, drawn[:, 0], tokens[random_rows])
     return tokens.tolist(), log_probs.gather(1, tokens[:, None])[:, 0].tolist()
+
+
+def likeliest(logits: torch.Tensor, count: int, tokenizer: Any) -> Alternatives:
+    """At temperature 1, from one row's `logits`."""
+    log_probs, tokens = logits.float().log_softmax(-1).topk(min(count, len(logits)))
+    texts = [tokenizer.decode([token], skip_special_tokens=False) for token in tokens.tolist()]
+    return tuple(zip(texts, log_probs.tolist(), strict=True))
 
 
 def _nucleus(probs: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@ Re-rendering a history would break that rule: templates drop old thoughts, and s
 tokenise back to the ids that were sampled.
 """
 
+import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -40,6 +41,9 @@ class TokenTrace:
         self.sampled.append(True)
         self.log_probs.append(log_prob)
 
+    def copy(self) -> "TokenTrace":
+        return TokenTrace(**{name: copy.copy(values) for name, values in vars(self).items()})
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -71,9 +75,9 @@ class ChatEncoder:
         """Close the model's last turn, add `messages`, and open its next."""
         text = self._render(messages, after_reply=bool(trace.ids))
         # Qwen3.5's template opens the thought itself.
-        thought_is_open = text.rstrip().endswith("<think>")
-        opening = text[text.rindex("<think>") :] if thought_is_open else prefill
-        pieces = (text if thought_is_open else text + prefill).split(self._family.placeholder)
+        opened = text[text.rindex("<think>") :] if text.rstrip().endswith("<think>") else ""
+        prefill = prefill.lstrip().removeprefix("<think>").lstrip() if opened else prefill
+        pieces = (text + prefill).split(self._family.placeholder)
         images = [
             self.prepare(part) for message in messages for part in message.parts if isinstance(part, View)
         ]
@@ -81,7 +85,7 @@ class ChatEncoder:
         for image, piece in zip(images, pieces[1:], strict=True):
             ids += [*image.ids, *self.encode(piece)]
         already_closed = trace.ids[-1:] == ids[:1] == [self.end_of_turn]
-        return Prompt(ids[already_closed:], images, opening)
+        return Prompt(ids[already_closed:], images, opened + prefill)
 
     def recite(self, trace: TokenTrace, prompt: Prompt, text: str, learn: bool = True) -> None:
         """Append `prompt` and then `text`, as if the model had sampled it and ended its turn."""

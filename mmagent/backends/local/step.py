@@ -1,0 +1,94 @@
+"""The text layers' pass while decoding, in a quarter of the library's operations.
+
+A step computes so little that its time goes on calling operations, not on running them.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
+
+from mmagent.backends.local.cache import BatchCache
+from mmagent.backends.local.projections import can_pack, project
+
+_LLAMA_LIKE = ("llama", "qwen2_5_vl_text", "qwen3_vl_text")
+
+
+def layer_kinds(config: Any) -> set[str]:
+    return set(getattr(config, "layer_types", None) or ["full_attention"])
+
+
+class LeanStep:
+    """Valid only while the weights stay as they are."""
+
+    def __init__(self, text_model: Any) -> None:
+        pack = can_pack(text_model.layers)
+        self._text_model = text_model
+        self._layers = [_Layer(layer, text_model.config, pack) for layer in text_model.layers]
+
+    @staticmethod
+    def fits(config: Any) -> bool:
+        """Experts, sliding windows and recurrent layers are left to the library."""
+        plain = config.hidden_act == "silu" and layer_kinds(config) == {"full_attention"}
+        return plain and config.model_type in _LLAMA_LIKE
+
+    def __call__(
+        self, hidden: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor, cache: BatchCache
+    ) -> torch.Tensor:
+        """From input embeddings to last hidden states, both [rows, tokens, width]."""
+        config = self._text_model.config
+        cos, sin = (part[:, :, None] for part in self._text_model.rotary_emb(hidden, positions))
+        first, second = sin.chunk(2, -1)
+        rotation = cos, torch.cat([-first, second], -1)
+        mask = mask.repeat_interleave(config.num_attention_heads // config.num_key_value_heads, dim=2)
+        for layer, stored in zip(self._layers, cache.layers, strict=True):
+            hidden = layer.feed_forward(layer.attend(hidden, rotation, mask, stored))
+        normed: torch.Tensor = self._text_model.norm(hidden)
+        return normed
+
+
+class _Layer:
+    def __init__(self, layer: Any, config: Any, pack: bool) -> None:
+        attention, mlp = layer.self_attn, layer.mlp
+        self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
+        self._epsilon, self._scale = config.rms_norm_eps, attention.scaling
+        self._before_attention = layer.input_layernorm.weight
+        self._before_mlp = layer.post_attention_layernorm.weight
+        self._qkv = project([attention.q_proj, attention.k_proj, attention.v_proj], pack)
+        self._out = project([attention.o_proj], pack)
+        self._gate_and_up = project([mlp.gate_proj, mlp.up_proj], pack)
+        self._down = project([mlp.down_proj], pack)
+        self._head_gains = None
+        if hasattr(attention, "q_norm"):
+            gains = [attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._key_heads
+            self._head_gains = torch.stack(gains).detach()
+
+    def attend(
+        self,
+        hidden: torch.Tensor,
+        rotation: tuple[torch.Tensor, torch.Tensor],
+        mask: torch.Tensor,
+        stored: Any,
+    ) -> torch.Tensor:
+        (rows, tokens, _), heads, key_heads = hidden.shape, self._heads, self._key_heads
+        qkv = self._qkv(self._normed(hidden, self._before_attention))
+        qk, values = qkv.view(rows, tokens, heads + 2 * key_heads, -1).tensor_split([heads + key_heads], 2)
+        width, (cos, signed_sin) = qk.shape[-1], rotation
+        if self._head_gains is not None:
+            qk = self._normed(qk, None) * self._head_gains
+        queries, keys = (qk * cos).addcmul_(qk.roll(width // 2, -1), signed_sin).tensor_split([heads], 2)
+        keys, values = stored.update(keys.transpose(1, 2), values.transpose(1, 2))
+        # Heads that share their keys go as more queries of one head, so the cache is read once.
+        queries = (
+            queries.view(rows, tokens, key_heads, -1).transpose(1, 2).reshape(rows, key_heads, -1, width)
+        )
+        mixed = scaled_dot_product_attention(queries, keys, values, mask, scale=self._scale)
+        mixed = mixed.reshape(rows, key_heads, tokens, -1).transpose(1, 2).reshape(rows, tokens, -1)
+        return self._out(mixed).add_(hidden)
+
+    def feed_forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        gate, up = self._gate_and_up(self._normed(hidden, self._before_mlp)).chunk(2, -1)
+        return self._down(silu(gate).mul_(up)).add_(hidden)
+
+    def _normed(self, hidden: torch.Tensor, gain: torch.Tensor | None) -> torch.Tensor:
+        return rms_norm(hidden, hidden.shape[-1:], gain, self._epsilon)
