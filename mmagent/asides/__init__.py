@@ -8,7 +8,8 @@ from typing import TypeAlias
 from mmagent.asides.draft import Draft
 from mmagent.asides.hand_off import HandOff
 from mmagent.asides.latent_span import LatentSpan
+from mmagent.asides.resumption import Resumption
 
-Aside: TypeAlias = Draft | HandOff | LatentSpan
+Aside: TypeAlias = Draft | HandOff | LatentSpan | Resumption
 
-__all__ = ["Aside", "Draft", "HandOff", "LatentSpan"]
+__all__ = ["Aside", "Draft", "HandOff", "LatentSpan", "Resumption"]

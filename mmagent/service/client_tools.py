@@ -29,6 +29,7 @@ MAX_SESSION_PIXELS = 1_000_000_000
 
 _BOX_UNITS = {
     "relative": "A bbox runs from 0 to 1000 along each side of the image, from its top left corner.",
+    "percent": "A bbox runs from 0 to 100 along each side of the image, from its top left corner.",
     "pixel": "A bbox is in pixels of the image as it was shown to you, from its top left corner.",
 }
 _QUESTION = {"type": "string", "description": "What you want to learn from the page."}
