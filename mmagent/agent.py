@@ -22,12 +22,12 @@ from mmagent.policy import Message, Policy
 from mmagent.protocol.inert import TAGS, defuse
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import Prompts
-from mmagent.settings import Settings
+from mmagent.settings import TOOL_NAMES, Settings
+from mmagent.speculation import toolbox_for
 from mmagent.stop import Stop
 from mmagent.tools.base import Tool, ToolContext, Warmable
 from mmagent.tools.builtin import make_tools
 from mmagent.tools.function import FunctionTool
-from mmagent.tools.toolbox import Toolbox
 from mmagent.trajectory import Exchange, Trajectory
 from mmagent.types import ImageSource, Step, Usage
 
@@ -127,7 +127,8 @@ class Agent:
         """Everything but the model that shapes an episode."""
         specs = [asdict(tool.spec) for tool in self.tools]
         for spec in specs:
-            del spec["intuitive"]  # no prompt shows it
+            if spec["name"] in TOOL_NAMES:
+                del spec["intuitive"]  # it is fixed for these, and older runs must still resume
         wording = json.dumps([asdict(self.profile), specs], sort_keys=True, default=str)
         return {
             "version": mmagent.__version__,
@@ -138,6 +139,7 @@ class Agent:
             "tools": [tool.spec.name for tool in self.tools],
             "prompts": hashlib.sha256(wording.encode()).hexdigest()[:12],
             **{name: getattr(self.settings, name) for name in _BEHAVIOUR},
+            **({"prefetch": self.settings.prefetch} if self.settings.prefetch else {}),
         }
 
     def close(self) -> None:
@@ -162,12 +164,11 @@ class Chat:
         self._images = Gallery()
         self._default_image = "image_1"
         self._earlier: list[Exchange] = []
-        self._toolbox = Toolbox(agent.tools)
+        self._toolbox = toolbox_for(agent.tools, agent.settings)
         self._conversation = agent.policy.open()
         self._prompts = Prompts(agent.profile, self._toolbox.specs, self._images)
-        system = self._prompts.system()
-        if text := "\n\n".join(map(str, [*(system.parts if system else ()), clean(instructions)])).strip():
-            self._conversation.observe(Message("system", [text]))
+        if (opening := self._prompts.opening(instructions)).parts:
+            self._conversation.observe(opening)
 
     def recall(self, question: str, images: Images = (), *, answer: str) -> None:
         """Add a question that was answered elsewhere to the history, without running the model."""

@@ -4,12 +4,14 @@ A script is a list of replies, given in order, or a function from the history so
 """
 
 import base64
+import copy
 import io
 import json
 from contextlib import contextmanager
 
 from PIL import Image
 
+from mmagent.policy import Message
 from mmagent.policy import Reply as ModelReply
 from tests.loopback import Reply, serve
 
@@ -62,6 +64,16 @@ class _Conversation:
             yield reply.text[start : start + 7]
         return reply
 
+    def recite(self, text, stop):
+        self.messages.append(Message("assistant", [text]))
+        return ModelReply(text)
+
+    def fork(self):
+        """Forks go on with the same list of replies."""
+        fork = copy.copy(self)
+        fork.messages = list(self.messages)
+        return fork
+
     def close(self):
         self.closed = True
 
@@ -88,6 +100,17 @@ def events(*deltas, finish="stop", usage=None):
     chunks += [{"choices": [{"delta": {}, "finish_reason": finish}]}] if finish else []
     chunks += [{"choices": [], "usage": usage}] if usage else []
     body = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n" * bool(finish)
+    return Reply(body, headers={"content-type": "text/event-stream"})
+
+
+def with_log_probs(*steps):
+    """A streamed completion. Each step maps its likeliest tokens to their log-probs, the chosen one first."""
+    chunks = []
+    for step in steps:
+        listed = [{"token": token, "logprob": value} for token, value in step.items()]
+        log_probs = {"content": [{**listed[0], "top_logprobs": listed}]}
+        chunks.append({"choices": [{"delta": {"content": listed[0]["token"]}, "logprobs": log_probs}]})
+    body = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
     return Reply(body, headers={"content-type": "text/event-stream"})
 
 

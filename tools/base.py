@@ -27,6 +27,8 @@ class ToolContext:
     """The width and height of a whole image, in the units of the model's boxes."""
     code_pixels: Callable[[Picture], Image.Image] = lambda picture: picture.pixels
     """An image as the model's code expects to find it."""
+    early_result: Callable[[], ToolResult | None] = lambda: None
+    """The result of this very call, if prefetch has made it already."""
 
 
 ToolSession: TypeAlias = Callable[[Mapping[str, Any], ToolContext], ToolResult]

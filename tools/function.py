@@ -41,7 +41,12 @@ class FunctionTool:
     """
 
     def __init__(
-        self, function: Callable[..., Any], *, side_effects: bool = True, max_calls: int | None = None
+        self,
+        function: Callable[..., Any],
+        *,
+        side_effects: bool = True,
+        intuitive: bool = False,
+        max_calls: int | None = None,
     ) -> None:
         source = function.func if isinstance(function, functools.partial) else function
         name = getattr(source, "__name__", type(source).__name__)
@@ -67,7 +72,9 @@ class FunctionTool:
         except (NameError, TypeError, PydanticUserError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"tool {name}: its parameters must have JSON types ({reason})") from None
-        self.spec = ToolSpec(name, inspect.getdoc(source) or name.replace("_", " "), schema, side_effects)
+        self.spec = ToolSpec(
+            name, inspect.getdoc(source) or name.replace("_", " "), schema, side_effects, intuitive
+        )
 
     @contextmanager
     def open(self) -> Iterator[ToolSession]:
@@ -79,7 +86,7 @@ class FunctionTool:
                 raise ToolError(f"{self.spec.name} has used all {calls} of its calls. Answer without it.")
             values = self._validate(arguments, context)
             calls += 1
-            return self._run(values, context)
+            return context.early_result() or self._run(values, context)
 
         yield call
 

@@ -44,7 +44,7 @@ def visit_tool(settings: Settings) -> Tool:
         text = relevant_parts(page.text, context.question, MAX_CHARS)
         return ToolResult(text or "The page has no readable text.", hits=(Hit(page.title, page.url),))
 
-    return FunctionTool(visit, side_effects=False, max_calls=settings.max_searches)
+    return FunctionTool(visit, side_effects=False, intuitive=True, max_calls=settings.max_searches)
 
 
 def _download(url: str, settings: Settings, stop: Stop) -> Results:

@@ -1,17 +1,72 @@
-"""A turn that speculation proposed."""
+"""A turn that speculation proposed, and what became of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+Reason = Literal[
+    "verified",
+    "confident",
+    "guessed",
+    "doubted",
+    "unsure",
+    "missed",
+    "intuitive",
+    "answer",
+    "tools",
+    "malformed",
+    "repeat",
+    "unknown",
+    "no_room",
+    "failed",
+]
+
+_REASONS: Mapping[Reason, str] = {
+    "verified": "the verifier passed it",
+    "confident": "it was sure enough to answer alone",
+    "guessed": "it foresaw the call",
+    "doubted": "the verifier doubted it",
+    "unsure": "it was not sure enough",
+    "missed": "it foresaw something else",
+    "intuitive": "this tool takes the large model's quick draft",
+    "answer": "answers are left to the large model",
+    "tools": "it reached for a tool",
+    "malformed": "it could not be read",
+    "repeat": "it repeats a call",
+    "unknown": "it names an image or a link that has not been seen",
+    "no_room": "the context had no room to verify it",
+    "failed": "it failed",
+}
 
 
 @dataclass(frozen=True)
 class Draft:
     text: str
+    """The drafted turn, or the error if the drafter failed."""
+    author: Literal["small", "large"]
+    """The large model drafts without reasoning."""
+    accepted: bool
+    """If none of a step's drafts is, the large model wrote the step in full."""
+    reason: Reason
+    score: float | None = None
+    """The verifier's log p(yes) - log p(no), or the gate's confidence."""
+    threshold: float | None = None
+    prompt_tokens: int = 0
+    """This and the next two are the small model's work. The rest of `usage` is the large model's."""
+    generated_tokens: int = 0
+    images_encoded: int = 0
     kind: Literal["draft"] = "draft"
 
     @property
     def label(self) -> str:
-        return "Draft"
+        if self.reason in ("guessed", "missed"):
+            return "Guess"
+        return (
+            f"Draft {'accepted' if self.accepted else 'replaced' if self.reason == 'intuitive' else 'redone'}"
+        )
 
     def describe(self) -> str:
-        return self.text
+        verdict = f"By the {self.author} model; {_REASONS[self.reason]}"
+        if self.score is not None and self.threshold is not None:
+            verdict += f" (score {self.score:.2f}, threshold {self.threshold:.2f})"
+        return f"{verdict}." if self.accepted else f"{verdict}: {self.text}"

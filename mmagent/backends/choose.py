@@ -70,7 +70,11 @@ def choose_partner(settings: Settings, role: Literal["draft", "scout"]) -> tuple
     same_server = (own["base_url"] or "").rstrip("/") == (settings.base_url or "").rstrip("/")
     own["api_key"] = own["api_key"] or (settings.api_key if same_server else NO_KEY)
     partner = Settings(
-        **own, device=settings.device, dtype=settings.dtype, max_turn_tokens=settings.max_turn_tokens
+        **own,
+        device=settings.device,
+        dtype=settings.dtype,
+        lookahead=settings.lookahead,
+        max_turn_tokens=settings.max_turn_tokens,
     )
     try:
         choice = choose_model(partner)

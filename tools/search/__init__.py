@@ -49,7 +49,7 @@ def image_search_tool(settings: Settings) -> Tool:
         note = results.note if hits else f"No match. {results.note}".strip()
         return ToolResult(note, tuple(hit.image for hit in hits if hit.image), hits)
 
-    return FunctionTool(image_search, side_effects=False, max_calls=settings.max_searches)
+    return FunctionTool(image_search, side_effects=False, intuitive=True, max_calls=settings.max_searches)
 
 
 def describe_providers(settings: Settings) -> dict[str, str]:

@@ -28,6 +28,11 @@ class History:
     def images(self) -> list[_Image]:
         return [part for _, parts in self._messages for part in parts if isinstance(part, _Image)]
 
+    def copy(self) -> "History":
+        copied = History()
+        copied._messages = [(role, list(parts)) for role, parts in self._messages]
+        return copied
+
     def add(self, message: Message) -> None:
         parts = [
             _encode(part, message.from_user) if isinstance(part, View) else defuse(part, CONTROL_TOKENS)

@@ -1,5 +1,6 @@
 """Sample from an endpoint, retrying what is transient and adapting to what it refuses."""
 
+import copy
 import logging
 import random
 from collections.abc import Generator, Mapping
@@ -19,6 +20,9 @@ log = logging.getLogger(__name__)
 
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0)
 LONGEST_WAIT_SECONDS = 60.0
+
+# Chat endpoints cannot be made to go on from an empty thought, so they are asked.
+_NO_THOUGHT = Message("user", ["For this reply only, do not think or explain first."], from_user=False)
 
 
 class EndpointPolicy:
@@ -61,7 +65,7 @@ class _Conversation:
     def __init__(self, policy: EndpointPolicy) -> None:
         self._policy = policy
         self._history = History()
-        self._images_counted = 0
+        self._images_sent: set[object] = set()  # forks share it, so that each image counts once
 
     def observe(self, message: Message) -> None:
         self._history.add(message)
@@ -73,8 +77,18 @@ class _Conversation:
             self._history.drop_unanswered()
             raise
         self._history.add_reply(reply.text)
-        counted, self._images_counted = self._images_counted, len(self._history.images)
-        return replace(reply, images_encoded=self._images_counted - counted)
+        new_images = set(self._history.images) - self._images_sent
+        self._images_sent |= new_images
+        return replace(reply, images_encoded=len(new_images))
+
+    def recite(self, text: str, stop: Stop) -> Reply:
+        self._history.add_reply(text)
+        return Reply(text)
+
+    def fork(self) -> "_Conversation":
+        fork = copy.copy(self)
+        fork._history = self._history.copy()
+        return fork
 
     def close(self) -> None:
         self._history = History()
@@ -108,7 +122,11 @@ class _Conversation:
     def _request(
         self, parameters: Mapping[str, Any], max_images: int | None, sampling: Sampling, stop: Stop
     ) -> Generator[str, None, Reply]:
-        body = {"model": self._policy.name, "messages": self._history.to_json(max_images), "stream": True}
+        history = self._history
+        if sampling.skip_thought:
+            history = history.copy()
+            history.add(_NO_THOUGHT)
+        body = {"model": self._policy.name, "messages": history.to_json(max_images), "stream": True}
         turn = StreamedTurn(sampling)
         with closing(self._policy.client.chunks({**body, **parameters}, stop)) as chunks:
             for chunk in chunks:

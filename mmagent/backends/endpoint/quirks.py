@@ -10,7 +10,10 @@ from mmagent.policy import ContextFullError, Sampling
 
 IMAGE_FLAG = """Raise the server's limit (vLLM: --limit-mm-per-prompt '{"image": 32}')."""
 
-_OPTIONAL = ("stream_options", "temperature", "top_p", "seed")
+_OPTIONAL = ("stream_options", "temperature", "top_p", "seed", "chat_template_kwargs")
+# Servers list up to 20 of the likeliest tokens, or only 5, or none.
+_FEW_ALTERNATIVES = 5
+_LOG_PROBS = re.compile(r"log.?prob", re.IGNORECASE)
 _CONTEXT = re.compile(
     r"context[ _](?:length|size|window)|maximum model length|prompt is too long|maximum allowed length",
     re.IGNORECASE,
@@ -28,15 +31,21 @@ class Quirks:
     refused: frozenset[str] = frozenset()
     length_field: str = "max_tokens"
     max_images: int | None = None
+    max_alternatives: int | None = None
 
     def parameters(self, sampling: Sampling) -> dict[str, Any]:
         """No stop strings: a server would also cut at a mention of one, in a thought or an answer."""
+        limit = sampling.alternatives if self.max_alternatives is None else self.max_alternatives
+        alternatives = min(sampling.alternatives, limit)
         wanted = {
             self.length_field: sampling.max_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p if sampling.top_p < 1 else None,
             "seed": sampling.seed,
             "stream_options": {"include_usage": True},
+            "logprobs": True if alternatives else None,
+            "top_logprobs": alternatives or None,
+            "chat_template_kwargs": {"enable_thinking": False} if sampling.skip_thought else None,
         }
         return {
             name: value for name, value in wanted.items() if value is not None and name not in self.refused
@@ -47,6 +56,10 @@ class Quirks:
         message = str(refusal)
         if images and (limit := _IMAGE_LIMIT.search(message)):
             return replace(self, max_images=min(int(limit[1] or limit[2] or images), images - 1))
+        # OpenAI refuses log-probs with 403, which otherwise means a bad key.
+        if "logprobs" in sent and not refusal.transient and _LOG_PROBS.search(message):
+            fewer = _FEW_ALTERNATIVES if sent["top_logprobs"] > _FEW_ALTERNATIVES else 0
+            return replace(self, max_alternatives=fewer)
         if refusal.fault != "rejected":
             return None
         if _CONTEXT.search(message):
@@ -65,6 +78,8 @@ class Quirks:
 
     def describe(self) -> str:
         notes = [f"The endpoint refuses `{name}`, so it is not sent." for name in sorted(self.refused)]
+        if self.max_alternatives == 0:
+            notes.append("The endpoint refuses `logprobs`, so they are not asked for.")
         if self.max_images is not None:
             notes.append(f"The endpoint takes {self.max_images} image(s) a request, so some are left out.")
             notes.append(IMAGE_FLAG)

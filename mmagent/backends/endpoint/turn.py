@@ -1,13 +1,14 @@
 """Put a streamed completion back into the text that the model wrote."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from mmagent.backends.endpoint.client import DONE, EndpointError
 from mmagent.errors import redact
-from mmagent.policy import Reply, Sampling
+from mmagent.policy import Alternatives, Reply, Sampling
 from mmagent.protocol.inert import defuse
 from mmagent.protocol.parser import CALL_CLOSINGS
 
@@ -30,6 +31,7 @@ class StreamedTurn:
         self._call_ids: dict[object, object] = {}
         self._finish: str | None = None
         self._usage: Mapping[str, Any] = {}
+        self._alternatives: list[Alternatives] = []
 
     @property
     def runaway(self) -> bool:
@@ -66,7 +68,13 @@ class StreamedTurn:
             text = next((whole for whole in restored if self._sampling.turn_end(whole) == len(whole)), text)
         # Without a usage report, a chunk is usually one token and a token about four characters.
         generated = self._usage.get("completion_tokens") or max(len(self._pieces), len(text) // 4, 1)
-        return Reply(text, truncated, generated, self._usage.get("prompt_tokens", 0))
+        return Reply(
+            text,
+            truncated,
+            generated,
+            self._usage.get("prompt_tokens", 0),
+            alternatives=tuple(self._alternatives),
+        )
 
     def _read(self, chunk: Mapping[str, Any]) -> str:
         if chunk is DONE:
@@ -77,6 +85,9 @@ class StreamedTurn:
             return ""
         choice = chunk["choices"][0]
         self._finish = choice.get("finish_reason") or self._finish
+        if self._sampling.alternatives:
+            steps = (choice.get("logprobs") or {}).get("content") or ()
+            self._alternatives += filter(None, map(_alternatives, steps))
         delta = choice.get("delta") or choice.get("message") or {}
         for position, call in enumerate(delta.get("tool_calls") or ()):
             self._read_call(call, position)
@@ -119,6 +130,13 @@ class StreamedTurn:
             cut_off = self._finish in (None, "length") and number == len(self._calls)
             text += f"\n<tool_call>\n{body}" + ("" if cut_off else "\n</tool_call>")
         return text.lstrip("\n") if self._calls else text
+
+
+def _alternatives(step: Mapping[str, Any]) -> Alternatives:
+    listed = [(str(each["token"]), each["logprob"]) for each in step.get("top_logprobs") or [step]]
+    # JSON has no minus infinity, for which some servers write null.
+    known = [(token, float(value)) for token, value in listed if value is not None and math.isfinite(value)]
+    return tuple(sorted(known, key=lambda each: -each[1]))
 
 
 def _as_text(content: str | list[Mapping[str, Any]]) -> str:

@@ -1,0 +1,153 @@
+"""Replay one of the large model's episodes, and try every kind of draft at each of its steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mmagent.images import Gallery
+from mmagent.policy import Reply, Sampling, Scene
+from mmagent.protocol.parser import parse_turn
+from mmagent.protocol.prompts import Prompts
+from mmagent.speculation.checks import objection
+from mmagent.speculation.dualspec import DualSpec, read
+from mmagent.speculation.gate import Gate
+from mmagent.speculation.pair import PairedPolicy
+from mmagent.speculation.seat import Seat
+from mmagent.speculation.verifier import Verdict
+from mmagent.stop import Stop
+from mmagent.trajectory import Trajectory
+from mmagent.types import Action, Answer, Step
+
+
+@dataclass(frozen=True)
+class Attempt:
+    tokens: int
+    agrees: bool
+    """Its action is exactly the one that the large model took, with reasoning."""
+
+
+@dataclass(frozen=True)
+class StepProbe:
+    tool: str
+    """What the large model did: a tool's name, `answer` or `malformed`."""
+    tokens: float
+    """Its turn's share of the episode's tokens, by length."""
+    small: Attempt
+    quick: Attempt
+    """The large model's draft without reasoning."""
+    takes_quick: bool
+    drafted: Verdict | None
+    """On the draft that DualSpec would choose; None if that would not reach the verifier."""
+    good: Verdict | None = None
+    """On the large model's own step, if it led to a right answer."""
+    planted: Verdict | None = None
+    """On a step from another task, put in its place."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    large_right: bool
+    confidence: float | None
+    """Of the small model's direct answer, if it gave one."""
+    small_right: bool
+    steps: tuple[StepProbe, ...]
+
+
+@dataclass(frozen=True)
+class Prober:
+    pair: PairedPolicy
+    dualspec: DualSpec
+    stop: Stop
+
+    def probe(
+        self,
+        episode: Trajectory,
+        is_right: Callable[[str | None], bool],
+        plant: Callable[[str], str | None],
+    ) -> Probe:
+        """`plant` gives a wrong turn to stand in for a right one, if there is any."""
+        prompts, images = Prompts(self.pair.large_profile, episode.tools, episode.images), Gallery()
+        large_right, steps = is_right(episode.answer), []
+        large, small = self.pair.seats()
+        with large, small:
+            last_turn, shown = episode.harness.get("max_turns") == 1, episode.inputs
+            messages = [prompts.opening(), prompts.question(episode.question, episode.inputs, last_turn)]
+            confidence, answer = None, None
+            for number, step in enumerate(episode.steps):
+                for message in messages:
+                    large.observe(message)
+                    small.overhear(message)
+                for image_id in shown:
+                    images.add(episode.images[image_id])
+                scene = Scene(
+                    episode.question, episode.inputs, images, episode.tools, episode.steps[:number], last_turn
+                )
+                sampling = self._sampling(scene)
+                if number == 0:
+                    confidence, answer = self._direct_answer(small, sampling)
+                tokens = (
+                    episode.usage.generated_tokens
+                    * len(step.text)
+                    / max(1, sum(len(s.text) for s in episode.steps))
+                )
+                probe = self._drafts(large, small, step, tokens, sampling)
+                steps.append(self._controls(probe, large, step, scene, plant) if large_right else probe)
+                large.credit(step.text)
+                small.credit(step.text)
+                if seen := step.observation:
+                    last_turn, shown = (
+                        seen.last_turn,
+                        tuple(i for result in seen.results for i in result.images),
+                    )
+                    messages = [prompts.observation(step.calls, seen.results, step.malformed, last_turn)]
+        return Probe(large_right, confidence, answer is not None and is_right(answer), tuple(steps))
+
+    def _sampling(self, scene: Scene) -> Sampling:
+        limit = self.pair.large_profile.max_turn_tokens
+        return Sampling(limit, turn_end=lambda text: parse_turn(text, scene.tools).end, scene=scene)
+
+    def _direct_answer(self, small: Seat, sampling: Sampling) -> tuple[float | None, str | None]:
+        with small.fork(self.stop) as fork:
+            draft = Gate(threshold=0).draft(fork, sampling, self.stop)
+        action = parse_turn(draft.text).action
+        return draft.score, action.text if draft.accepted and isinstance(action, Answer) else None
+
+    def _drafts(self, large: Seat, small: Seat, step: Step, tokens: float, sampling: Sampling) -> StepProbe:
+        scene = sampling.scene
+        with small.fork(self.stop) as fork:
+            reasoned = fork.write(sampling, self.stop)
+        with large.fork(self.stop) as fork:
+            quick = fork.write_at_once(sampling, self.stop)
+        taken = parse_turn(step.text, scene.tools).action
+        takes_quick = self.dualspec.takes_quick_draft(read(reasoned, scene), scene)
+        chosen = quick if takes_quick else reasoned
+        refused = objection(read(chosen, scene).action, scene, self.dualspec.answers)
+
+        def attempt(reply: Reply) -> Attempt:
+            return Attempt(reply.generated_tokens, not step.malformed and read(reply, scene).action == taken)
+
+        verdict = None if refused else self._verdict(large, chosen.text)
+        return StepProbe(kind_of(taken), tokens, attempt(reasoned), attempt(quick), takes_quick, verdict)
+
+    def _controls(
+        self, probe: StepProbe, large: Seat, step: Step, scene: Scene, plant: Callable[[str], str | None]
+    ) -> StepProbe:
+        erred = step.observation and step.observation.error
+        unverified = objection(parse_turn(step.text, scene.tools).action, scene, self.dualspec.answers)
+        if erred or unverified or (wrong := plant(step.text)) is None:
+            return probe
+        return replace(probe, good=self._verdict(large, step.text), planted=self._verdict(large, wrong))
+
+    def _verdict(self, large: Seat, text: str) -> Verdict:
+        with large.fork(self.stop) as fork:
+            fork.credit(text)
+            return self.dualspec.verify(fork, self.stop)
+
+
+def kind_of(action: Action) -> str:
+    return (
+        action[0].name
+        if isinstance(action, tuple)
+        else "answer"
+        if isinstance(action, Answer)
+        else "malformed"
+    )

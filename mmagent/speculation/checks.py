@@ -1,0 +1,46 @@
+"""Faults in a draft that can be seen without asking a model."""
+
+from mmagent.asides.draft import Reason
+from mmagent.errors import ToolError
+from mmagent.policy import Scene
+from mmagent.types import Action, Answer, Malformed, ToolCall
+
+
+def objection(action: Action, scene: Scene, answers: bool) -> Reason | None:
+    """Why `action` should not even go to the verifier. `answers` says that a final answer may."""
+    if isinstance(action, Malformed):
+        return "malformed"
+    if isinstance(action, Answer):
+        return None if answers else "answer"
+    if scene.last_turn:
+        return "tools"
+    made = [
+        call
+        for step in scene.steps
+        if step.observation and not step.observation.outage
+        for call in step.calls
+    ]
+    if any(call in made for call in action):
+        return "repeat"
+    # A call may use an image that an earlier one in the same turn makes.
+    return (
+        None if _has_image(action[0], scene) and all(_has_link(call, scene) for call in action) else "unknown"
+    )
+
+
+def _has_image(call: ToolCall, scene: Scene) -> bool:
+    if call.name not in ("crop", "image_search") or not call.arguments.get("image"):
+        return True
+    try:
+        scene.images.find(call.arguments["image"])
+    except ToolError:
+        return False
+    return True
+
+
+def _has_link(call: ToolCall, scene: Scene) -> bool:
+    if call.name != "visit":
+        return True
+    url = str(call.arguments.get("url", "")).strip()
+    seen = [scene.question, *(step.observation.text for step in scene.steps if step.observation)]
+    return bool(url) and any(url in text for text in seen)
