@@ -1,13 +1,13 @@
 """Cross-play with real weights. Run it again to resume.
 
 `planted` trains two adapters that differ only in their box convention, and crosses them as scout and reader.
-`cat-and-dog` crosses the two SmolVLMs.
+`cat-and-dog` crosses the two SmolVLMs in that game, and `written` has them write its policies.
 """
 
 import argparse
 import json
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -15,15 +15,19 @@ from random import Random
 from mmagent.cli.waiting import show_progress
 from mmagent.protocol.profile import SCALES
 from mmagent.realx_bench import evaluate, open_dataset
+from mmagent.realx_bench.crossplay import Results, cross_cat_and_dog, cross_pipeline, open_players
 from mmagent.realx_bench.practice import expert_agent, synthesize
 from mmagent.scouting import wording
+from mmagent.settings import Settings
 from mmagent.tools.crop import crop_tool
 from mmagent.training.data.sources import read_demonstrations
 from mmagent.trajectory import Trajectory
 from mmagent.types import Observation, Step, ToolCall, ToolResult
 
-TRAINING_IMAGES = 108
+TRAINING_IMAGES, TEST_ITEMS = 108, 30
 CONVENTIONS = ("relative", "percent")
+SMOLVLMS = ("256M=HuggingFaceTB/SmolVLM-256M-Instruct", "500M=HuggingFaceTB/SmolVLM2-500M-Video-Instruct")
+PARTS = ("planted", "cat-and-dog", "written")
 
 
 def lessons(trace: Trajectory, number: int, scale: int) -> Iterator[Trajectory]:
@@ -95,13 +99,43 @@ def train(folder: Path, coords: str, progress) -> Path:
     return train_sft(recipe, progress)
 
 
+def figures(results: Results) -> dict:
+    return {matrix.condition: asdict(matrix) for matrix in results.matrices}
+
+
+def planted(folder: Path, progress) -> dict:
+    adapters = [str(train(folder, coords, progress)) for coords in CONVENTIONS]
+    test = open_dataset(str(folder / "detail"), split="test")
+    # Three turns let a reader whose first crop misses try once more.
+    with open_players(adapters, Settings(tools=("crop",), max_turns=3)) as players:
+        options = {"styles": ("typed", "free", "guided"), "limit": TEST_ITEMS, "concurrency": 10}
+        return figures(
+            cross_pipeline("scout", players, test, folder / "planted", progress=progress, **options)
+        )
+
+
+def cat_and_dog(folder: Path, progress, written: bool) -> dict:
+    settings = Settings(max_turn_tokens=200 if written else 24)
+    out = folder / ("written" if written else "cat-and-dog")
+    with open_players(SMOLVLMS, settings) as players:
+        options = {"written": written, "generations": 4 if written else 12}
+        return figures(cross_cat_and_dog(players, out, settings, progress=progress, **options))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
+    folder, result = options.folder.resolve(), {}
     with show_progress() as progress:
-        for coords in reversed(CONVENTIONS):
-            train(options.folder.resolve(), coords, progress)
+        for part in options.parts:
+            if part == "planted":
+                result[part] = planted(folder, progress)
+            else:
+                result[part] = cat_and_dog(folder, progress, written=part == "written")
+    print(json.dumps(result, indent=None if options.json else 1))
 
 
 if __name__ == "__main__":
