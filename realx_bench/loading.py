@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 
 from mmagent.agent import Agent
+from mmagent.assembly import choose_policy
 from mmagent.backends.choose import ModelChoice, choose_model
 from mmagent.policy import Conversation, Policy
 from mmagent.settings import Settings
@@ -34,7 +35,7 @@ class LazyPolicy:
 
 def lazy_agent(settings: Settings) -> Agent:
     tools = make_tools(settings)
-    choice = choose_model(_on_own_gpu(settings))
+    choice = choose_policy(_on_own_gpu(settings))
     return Agent(LazyPolicy(choice), tools, choice.profile(settings), settings)
 
 
