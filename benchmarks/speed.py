@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import wraps
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
@@ -158,6 +159,7 @@ class Contestant:
         """Add each call's time to its stage, less that of the clocked calls inside it."""
         function = getattr(owner, name)
 
+        @wraps(function)
         def clocked(*arguments, **options):
             started, before = time.perf_counter(), self._spent.total()
             result = function(*arguments, **options)
