@@ -1,17 +1,18 @@
 """Making and scoring attempts, many at a time."""
 
+import errno
 import hashlib
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from mmagent.agent import Agent
-from mmagent.errors import InputError, redact
+from mmagent.errors import InputError, ServiceError, redact
 from mmagent.files import clean
 from mmagent.policy import complete
 from mmagent.realx_bench.datasets import BadRow
@@ -21,6 +22,9 @@ from mmagent.scoring import Scorer
 from mmagent.stop import Stop, Stopped
 from mmagent.trajectory import Trajectory
 from mmagent.types import Score, Task
+from mmagent.work.effort import Effort
+from mmagent.work.runner import attempt_task, judge_attempt
+from mmagent.work.task import WorkTask
 
 log = logging.getLogger(__name__)
 
@@ -96,11 +100,10 @@ class Worker:
         if record is None:
             return None
         try:
-            score = self._score(job.row, record, stop)
+            record = self._scored(job.row, record, stop)
         except Stopped:  # the answer is kept, for the next command to score
             return None if job.answered else record
-        explanation = clean(score.explanation)
-        return replace(record, score=score.value, explanation=explanation, scorer=self.manifest.scorer_digest)
+        return replace(record, scorer=self.manifest.scorer_digest)
 
     def _attempt(self, row: Task | BadRow, slot: Slot, stop: Stop) -> Record | None:
         assert self.agent
@@ -111,31 +114,44 @@ class Worker:
         record = replace(record, question=clean(row.question), answers=answers, tags=tags)
         agent = self.agent.with_tools(()) if slot.baseline else self.agent
         seed = _seed(self.manifest.seed, record.id, slot.sample)
+        shutil.rmtree(folder := self.folder / record.folder, ignore_errors=True)
         try:
+            if isinstance(row, WorkTask):
+                return _with_work(record, attempt_task(agent, row, folder, self.scorer, seed, stop))
             trajectory = agent.ask(row.question, row.images, stop=stop, seed=seed, task_id=record.id)
+        except Stopped:
+            return None
         except InputError as error:
             return _failed(record, "data", str(error))
+        except ServiceError as error:
+            return _failed(record, "model", str(error))
         except Exception as error:
+            if is_disk_full(error):
+                raise
             return _failed(record, "crash", f"{type(error).__name__}: {error}")
         if trajectory.stop_reason == "cancelled":
             return None
-        shutil.rmtree(self.folder / record.folder, ignore_errors=True)
-        trajectory.save(self.folder / record.folder)
+        trajectory.save(folder)
         return _with_episode(record, trajectory)
 
-    def _score(self, row: Task | BadRow, record: Record, stop: Stop) -> Score:
-        if isinstance(row, BadRow):
-            return Score(0.0, "The row could not be read.")
+    def _scored(self, row: Task | BadRow, record: Record, stop: Stop) -> Record:
         try:
-            if self.manifest.scorer.get("judge"):
-                return stop.run(lambda: self.scorer.score(row, record.prediction))
-            score = self.scorer.score(row, record.prediction)
-            stop.check()  # the signal may have killed the scorer's helper process too
-            return score
+            if isinstance(row, BadRow):
+                score = Score(0.0, "The row could not be read.")
+            elif isinstance(row, WorkTask) and record.effort:
+                folder = self.folder / record.folder
+                verdict = stop.run(partial(judge_attempt, row, record.effort, folder, self.scorer))
+                score, record = verdict.score, replace(record, work_outcome=verdict.outcome)
+            elif self.manifest.scorer.get("judge"):
+                score = stop.run(partial(self.scorer.score, row, record.prediction))
+            else:
+                score = self.scorer.score(row, record.prediction)
+                stop.check()  # the signal may have killed the scorer's helper process too
         except Stopped:
             raise
         except Exception as error:
-            return Score(None, redact(f"Scoring failed: {type(error).__name__}: {error}"))
+            score = Score(None, redact(f"Scoring failed: {type(error).__name__}: {error}"))
+        return replace(record, score=score.value, explanation=clean(score.explanation))
 
     def _is_down(self, stop: Stop) -> bool:
         """Items can fail by their own fault many times in a row, so ask something that cannot."""
@@ -159,20 +175,31 @@ def _failed(record: Record, failure: Failure, cause: str) -> Record:
 
 
 def _with_episode(record: Record, trajectory: Trajectory) -> Record:
-    acted = [(step.calls, step.observation.results) for step in trajectory.steps if step.observation]
-    record = replace(
-        record,
-        prediction=trajectory.answer and clean(trajectory.answer),
-        stop_reason=trajectory.stop_reason,
-        turns=len(trajectory.steps),
-        calls=dict(Counter(call.name for calls, _ in acted for call in calls)),
-        usage=trajectory.usage,
-    )
+    record = _with_effort(record, Effort.of(trajectory))
     if trajectory.stop_reason == "error":
         return _failed(record, "model", trajectory.error or "")
-    if trajectory.stop_reason == "max_seconds" and not trajectory.steps:
-        return _failed(record, "model", "The model wrote nothing within --max-seconds.")
-    if trajectory.outage:
-        causes = (result.text for _, results in acted for result in results if result.outage)
-        return _failed(record, "tool", next(causes, ""))
     return record
+
+
+def _with_work(record: Record, effort: Effort) -> Record:
+    return replace(_with_effort(record, effort), effort=effort)
+
+
+def _with_effort(record: Record, effort: Effort) -> Record:
+    answer = next((answer for answer in reversed(effort.answers) if answer is not None), None)
+    record = replace(
+        record,
+        prediction=answer and clean(answer),
+        stop_reason=effort.stop_reason,
+        turns=effort.turns,
+        calls=effort.calls,
+        usage=effort.usage,
+        latent=effort.latent,
+    )
+    if effort.stop_reason == "max_seconds" and not effort.turns:
+        return _failed(record, "model", "The model wrote nothing within --max-seconds.")
+    return _failed(record, "tool", effort.outage) if effort.outage else record
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -54,6 +54,11 @@ def _arm(samples: Sequence[Record]) -> dict[str, Any]:
 
 
 def _attempt(record: Record) -> dict[str, Any]:
+    work = record.effort and {
+        "outcome": record.work_outcome,
+        "false_claim": record.false_claim,
+        "repairs": record.effort.repairs,
+    }
     return {
         "prediction": record.prediction,
         "correct": record.correct,
@@ -62,6 +67,7 @@ def _attempt(record: Record) -> dict[str, Any]:
         "stop_reason": record.stop_reason,
         "tool_calls": dict(record.calls),
         "trajectory": str(record.folder) if record.stop_reason else None,
+        **(work or {}),
     }
 
 

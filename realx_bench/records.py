@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 from mmagent.scoring.ruling import UNDECIDED
 from mmagent.types import StopReason, Usage
+from mmagent.work.effort import Effort
+from mmagent.work.verdict import Outcome, is_false_claim
 
 Failure = Literal["data", "model", "down", "tool", "crash"]
 ErrorKind = Failure | Literal["judge"]
@@ -18,7 +20,7 @@ ERROR_KINDS: Mapping[ErrorKind, str] = {
     "down": "the model was unreachable",
     "tool": "a tool's service failed",
     "crash": "unexpected exception",
-    "judge": "the judge gave no verdict",
+    "judge": "the judge or a check gave no verdict",
 }
 
 
@@ -56,6 +58,11 @@ class Record:
     calls: Mapping[str, int] = field(default_factory=dict)
     """How often each tool was called."""
     usage: Usage = field(default_factory=Usage)
+    latent: Mapping[str, int] = field(default_factory=dict)
+    """Counts of latent steps, if it took any."""
+    effort: Effort | None = None
+    """For a task that delivers work: what its checks need besides the files."""
+    work_outcome: Outcome | None = None
 
     @property
     def correct(self) -> bool:
@@ -74,6 +81,10 @@ class Record:
     def undecided(self) -> bool:
         """It counts as wrong only because no rule matched it and there was no judge to ask."""
         return self.outcome == "wrong" and self.explanation == UNDECIDED.reason
+
+    @property
+    def false_claim(self) -> bool:
+        return self.effort is not None and is_false_claim(self.effort, self.work_outcome)
 
     @property
     def slot(self) -> Slot:

@@ -14,6 +14,7 @@ from mmagent.folders import locked, require_unused
 from mmagent.realx_bench.journal import Journal
 from mmagent.realx_bench.manifest import FILE_NAME, Manifest
 from mmagent.realx_bench.records import Record, Slot
+from mmagent.work.runner import conversations_in
 
 JOURNAL = "journal.jsonl"
 RESULTS, SUMMARY, REPORT = "results.jsonl", "summary.json", "report.html"
@@ -47,6 +48,12 @@ class Run:
     def trajectory_folder(self, record: Record) -> Path | None:
         """What to pass to `Trajectory.load`; None if the attempt failed before it had a trajectory."""
         return self.folder / record.folder if record.stop_reason else None
+
+    def conversations(self, record: Record) -> list[Path]:
+        """The folder of each trajectory: work that asks about many images has one for each question."""
+        if (folder := self.trajectory_folder(record)) is None:
+            return []
+        return conversations_in(folder) if record.effort else [folder]
 
     def _scored(self) -> Iterator[Slot]:
         entries, scorer = self._journal.entries, self.manifest.scorer_digest

@@ -1,6 +1,5 @@
 """Run an agent over a data set, resumably."""
 
-import errno
 import logging
 import os
 import tempfile
@@ -17,7 +16,7 @@ from mmagent.errors import InputError, MMAgentError
 from mmagent.fingerprints import differences
 from mmagent.realx_bench import run as folders
 from mmagent.realx_bench import team as teams
-from mmagent.realx_bench.attempts import Job, Worker
+from mmagent.realx_bench.attempts import Job, Worker, is_disk_full
 from mmagent.realx_bench.datasets import CheckReport, Dataset
 from mmagent.realx_bench.journal import Journal
 from mmagent.realx_bench.loading import CONCURRENCY, default_concurrency, lazy_agent, wake
@@ -259,7 +258,7 @@ def _disk_watched(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not is_disk_full(error):
             raise
         raise MMAgentError(
             f"{folder}: {error.strerror}. What was finished is kept; make room, then run the same command."

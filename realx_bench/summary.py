@@ -22,6 +22,7 @@ from mmagent.realx_bench.tally import (
     tally,
     without_errors,
 )
+from mmagent.realx_bench.work_figures import ALL, WorkFigures, work_figures
 
 FORMAT = 1
 
@@ -63,6 +64,8 @@ class Summary:
     error_kinds: Mapping[ErrorKind, int]
     without_errors: Estimate | None
     baseline: Baseline | None
+    work: Mapping[str, WorkFigures]
+    """For tasks that deliver work: under `all`, and for each subset. Empty for plain questions."""
     tool_rate: float
     """The share of attempts that called any tool."""
     tools: Mapping[str, ToolUse]
@@ -99,7 +102,7 @@ def summarize(run: Run) -> Summary:
         undecided += record.undecided
         errors.update([record.error] if record.error else [])
         stops.update([record.stop_reason] if record.stop_reason else [])
-        usage.update(vars(record.usage), turns=record.turns)
+        usage.update(vars(record.usage), turns=record.turns, **record.latent)
         for name, calls in record.calls.items():
             use = tools.get(name, ToolUse())
             tools[name] = ToolUse(use.calls + calls, use.attempts + 1, use.correct + record.correct)
@@ -119,6 +122,7 @@ def summarize(run: Run) -> Summary:
         error_kinds=dict(errors.most_common()),
         without_errors=estimate(sound) if sound else None,
         baseline=Baseline(estimate(bare), _subsets(bare), gap(main, bare)) if bare else None,
+        work=work_figures(record for record in run if not record.baseline),
         tool_rate=with_tools / attempts,
         tools=tools,
         stop_reasons=dict(stops.most_common()),
@@ -158,6 +162,15 @@ def _notes(summary: Summary, manifest: Manifest) -> Iterator[str]:
         yield (
             f"{summary.undecided:,} of {summary.attempts:,} answers matched no rule, and count as wrong. "
             "Some may be right in other words: --rejudge with --judge-model has a judge decide."
+        )
+    if summary.work and (unchecked := summary.work[ALL].unchecked):
+        yield f"{unchecked:,} attempts are unchecked, and count as wrong: no check was given, or one broke."
+    if "latent_spans" in summary.usage:
+        yield "A latent step is a whole pass through the model: compare total steps, not text tokens."
+    if intervention := (summary.model.get("latent") or {}).get("intervene"):
+        yield (
+            f"The latent steps were tampered with (--intervene {intervention}), "
+            "so this is not the model's own score."
         )
     is_uncounted = summary.usage["generated_tokens"] and not summary.usage["prompt_tokens"]
     if is_uncounted and summary.model["backend"] == "endpoint":

@@ -22,7 +22,6 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from mmagent.errors import InputError, MMAgentError, require_extra
-from mmagent.files import write_atomically
 from mmagent.realx_bench.manifest import Manifest
 from mmagent.realx_bench.records import Record, Slot
 from mmagent.stop import Stop
@@ -167,8 +166,8 @@ def _pack(record: Record, scratch: Path) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as parcel:
         parcel.writestr(_RECORD_NAME, _RECORD.dump_json(record))
-        for file in (scratch / record.folder).glob("*"):
-            parcel.write(file, file.name)
+        for file in (scratch / record.folder).rglob("*"):
+            parcel.write(file, file.relative_to(scratch / record.folder))
     shutil.rmtree(scratch / record.folder, ignore_errors=True)
     return buffer.getvalue()
 
@@ -177,6 +176,6 @@ def _unpack(content: bytes, folder: Path) -> Record:
     with zipfile.ZipFile(io.BytesIO(content)) as parcel:
         record = _RECORD.validate_json(parcel.read(_RECORD_NAME))
         shutil.rmtree(folder / record.folder, ignore_errors=True)
-        for name in set(parcel.namelist()) - {_RECORD_NAME}:
-            write_atomically(folder / record.folder / Path(name).name, parcel.read(name))
+        # Extracting drops any `..` from a name.
+        parcel.extractall(folder / record.folder, set(parcel.namelist()) - {_RECORD_NAME})
     return record

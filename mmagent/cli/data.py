@@ -48,6 +48,21 @@ def synth(
 
 
 @app.command()
+def tasks(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same tasks.")] = 0,
+    count: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="Tasks of each kind.")] = 1,
+) -> None:
+    """Make example tasks for `mmagent work`, in all five forms of work."""
+    from mmagent.realx_bench.example_tasks import write_examples
+
+    with show_progress() as progress:
+        folders = write_examples(out.expanduser(), seed, count, progress)
+    names = f": {', '.join(folder.name for folder in folders)}" if count == 1 else ""
+    console.out.print(printable(f"{out}: {len(folders):,} tasks{names}"))
+
+
+@app.command()
 @with_agent_options
 def collect(
     settings: Settings,
@@ -68,7 +83,7 @@ def collect(
 ) -> None:
     """Run a teacher, and keep its traces that are right and free of errors."""
     from mmagent.realx_bench import evaluate
-    from mmagent.training.data.sources import kept_folders
+    from mmagent.training.data.sources import worth_imitating
 
     if mistakes and not expert:
         raise InputError("--mistakes goes with --expert")
@@ -89,7 +104,8 @@ def collect(
         )
     if run is None:
         return
-    kept, errors = sum(1 for _ in kept_folders(run)), sum(record.error is not None for record in run)
+    kept = sum(bool(worth_imitating(run, record)) for record in run)
+    errors = sum(record.error is not None for record in run)
     console.out.print(printable(f"{out}: kept {kept:,} of {len(run):,} traces of {dataset.name}."))
     if unjudged := sum(record.undecided for record in run):
         notice = f"{unjudged:,} answers count as wrong for want of a judge; see --judge-model."

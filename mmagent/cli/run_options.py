@@ -56,7 +56,7 @@ def training_data(data: str, split: str | None) -> "Dataset":
     path = Path(data).expanduser()
     is_table = os.path.isfile(path) and path.name != PRACTICE_MANIFEST  # noqa: PTH113 (Path's can raise)
     dataset = open_dataset(data, split=split or (None if is_table else "train"))
-    if dataset.kind not in ("practice", "custom"):
+    if dataset.kind not in ("practice", "work", "custom"):
         log.warning("%s is a benchmark. A model trained on this can no longer be scored on it.", dataset.name)
     return dataset
 

@@ -11,16 +11,19 @@ from mmagent.realx_bench.comparison import Comparison
 from mmagent.realx_bench.records import ERROR_KINDS
 from mmagent.realx_bench.report.wording import (
     duration,
+    latent_cost,
     percent,
     provenance,
     signed,
     signed_span,
     span,
     subset_title,
+    work_table,
 )
 from mmagent.realx_bench.statistics import Difference
 from mmagent.realx_bench.summary import Summary
 from mmagent.realx_bench.tally import ABILITIES, Estimate
+from mmagent.realx_bench.work_figures import ALL
 
 T = TypeVar("T")
 
@@ -32,7 +35,13 @@ def print_summary(summary: Summary) -> None:
     out.print(_paper_table(summary))
     if quoted := summary.quoted:
         out.print(f"Quoted from {quoted.source} ({quoted.setting}). {quoted.warning}\n", style="dim")
-    if others := [name for name in summary.subsets if name not in ABILITIES]:
+    if rows := work_table(summary):
+        table = _table("Work", *(heading.replace(" ", "\n", 1) for heading in rows[ALL]))
+        for name, cells in rows.items():
+            shown = (cell.replace(" of ", "/") for cell in cells.values())
+            table.add_row(printable(name), *shown, style="bold" if name == ALL else None)
+        out.print(table)
+    elif others := [name for name in summary.subsets if name not in ABILITIES]:
         table = _table("Subset", "Accuracy", "95% interval", "n")
         for name in others[:MAX_OTHER_SUBSETS]:
             found = summary.subsets[name]
@@ -125,6 +134,8 @@ def _facts(summary: Summary) -> dict[str, str]:
         "Cost": f"{mean['generated_tokens']:,.0f} tokens written, {mean['prompt_tokens']:,.0f} read and "
         f"{duration(mean['seconds'])} per attempt",
     }
+    if steps := latent_cost(summary):
+        facts["Steps"] = steps
     if summary.samples > 1:
         facts["Samples"] = (
             f"{summary.samples} per item; {percent(summary.any_correct)}% of items had a right one"

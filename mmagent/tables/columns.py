@@ -83,7 +83,7 @@ class Columns:
 
     def _find_targets(self, names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The key that each column's cells get, and its normalised name."""
-        normalised = tuple(_normalise(name) or f"column_{number}" for number, name in enumerate(names, 1))
+        normalised = tuple(normalise(name) or f"column_{number}" for number, name in enumerate(names, 1))
         meanings = [self._meanings.get(_key(name)) for name in names]
         best = dict(sorted(filter(None, meanings), reverse=True))
         targets = (
@@ -104,9 +104,9 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(shown) + (", ..." if len(names) > len(shown) else "")
 
 
-def _normalise(name: str) -> str:
+def normalise(name: str) -> str:
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name[:200]).casefold()).strip("_")
 
 
 def _key(name: str) -> str:
-    return _normalise(name).replace("_", "")
+    return normalise(name).replace("_", "")

@@ -20,7 +20,7 @@ from mmagent.realx_bench.datasets.tasks import build_task, id_column, scan_table
 from mmagent.tables import BrokenRow, Row
 from mmagent.types import ImageSource, Task
 
-Kind = Literal["realx", "practice", "vstar", "hrbench", "mmsearch", "custom"]
+Kind = Literal["realx", "practice", "vstar", "hrbench", "mmsearch", "work", "custom"]
 
 _PRACTICE_COLUMNS = ("id", "question", "answer", "perception", "search", "reason", "image", "family")
 
@@ -100,7 +100,7 @@ class Dataset:
                 if isinstance(row, BadRow):
                     problems.append(row.message)
                 else:
-                    problems += [f"{where}: {cause}" for cause in _image_faults(row.images, sound)]
+                    problems += [f"{where}: {cause}" for cause in image_faults(row.images, sound)]
                 if progress:
                     progress(n)
         except InputError as error:
@@ -166,7 +166,7 @@ class _Ids:
         return wanted, fault
 
 
-def _image_faults(images: Sequence[ImageSource], sound: set[Path]) -> Iterator[str]:
+def image_faults(images: Sequence[ImageSource], sound: set[Path]) -> Iterator[str]:
     for image in images:
         if not isinstance(image, Path | bytes) or (isinstance(image, Path) and image in sound):
             continue

@@ -11,6 +11,7 @@ from mmagent.errors import InputError
 from mmagent.files import read_config
 from mmagent.realx_bench.datasets.dataset import Dataset, Kind
 from mmagent.realx_bench.datasets.splits import choose_tables
+from mmagent.realx_bench.datasets.task_set import open_task_set
 from mmagent.realx_bench.datasets.tasks import scan_table
 from mmagent.tables import SUFFIXES
 
@@ -92,6 +93,8 @@ def _open_hub(repo: str, split: str | None, revision: str | None) -> Dataset:
 
 def _open_local(path: Path, split: str | None) -> Dataset:
     root = path if path.is_dir() else path.parent
+    if tasks := open_task_set(path, split):
+        return tasks
     if (root / PRACTICE_MANIFEST).is_file():
         if path in (root, root / PRACTICE_MANIFEST):
             return _open_practice(root, split)

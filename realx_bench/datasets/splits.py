@@ -44,7 +44,7 @@ def choose_tables(
             split = None
     elif named := [table for table in tables if _is_named(table, split)]:
         chosen = _likeliest_format(named)
-    elif (usual := _SPLIT_WORDS.get(split.lower(), "")) in splits:
+    elif (usual := usual_name(split)) in splits:
         split, chosen = usual, splits[usual]
     else:
         names = dict.fromkeys(_split_of(table) or _table_name(table) for table in likeliest)
@@ -72,6 +72,11 @@ def _by_split(tables: list[PurePosixPath]) -> dict[str, list[PurePosixPath]]:
     if unnamed := splits.pop("", None):
         splits.setdefault("train", unnamed)  # as on the hub
     return splits
+
+
+def usual_name(word: str) -> str:
+    """Of the split that a word such as `dev` stands for; empty if it stands for none."""
+    return _SPLIT_WORDS.get(word.lower(), "")
 
 
 def _split_of(table: PurePosixPath) -> str:

@@ -13,7 +13,7 @@ from mmagent.images import Picture
 from mmagent.realx_bench.records import ERROR_KINDS, Record
 from mmagent.realx_bench.report.templating import asset, template
 from mmagent.realx_bench.report.trajectory import render_trajectory, thumbnail_url, trajectory_css
-from mmagent.realx_bench.report.wording import clip, duration, provenance
+from mmagent.realx_bench.report.wording import clip, duration, latent_cost, provenance, work_table
 from mmagent.realx_bench.run import Run
 from mmagent.realx_bench.summary import Summary
 from mmagent.realx_bench.tally import ABILITIES
@@ -25,6 +25,7 @@ MAX_ROW_CHARS = 400
 MAX_TRAJECTORIES = 1000
 MAX_TRAJECTORY_BYTES = 48 << 20
 MAX_SUBSETS = 40
+MAX_CONVERSATIONS = 8
 
 
 def render_report(run: Run, summary: Summary, stop: Stop) -> Iterator[str]:
@@ -36,6 +37,8 @@ def render_report(run: Run, summary: Summary, stop: Stop) -> Iterator[str]:
         abilities=[name for name in ABILITIES if name in summary.subsets],
         others=[name for name in others if name in largest],
         provenance=provenance(summary),
+        work=work_table(summary),
+        latent_cost=latent_cost(summary),
         error_kinds=ERROR_KINDS,
         total=len(run),
         rows=map(_row, islice(run, MAX_ROWS)),
@@ -60,12 +63,25 @@ def _row(record: Record) -> dict[str, object]:
         "prediction": record.prediction and short(record.prediction),
         "outcome": record.outcome,
         "why": short(record.explanation),
+        "work": _work(record),
         "error": record.error and short(f"{ERROR_KINDS[record.error]}. {record.cause}"),
         "subsets": [short(name) for name in record.subsets[:MAX_SUBSETS]],
         "calls": dict(record.calls),
         "cost": f"{record.usage.generated_tokens:,} tokens, {duration(record.usage.seconds)}",
         "folder": str(record.folder) if record.stop_reason else None,
     }
+
+
+def _work(record: Record) -> list[str]:
+    if not (record.effort and record.work_outcome):
+        return []
+    repairs = record.effort.repairs
+    facts = [
+        record.work_outcome.replace("_", " "),
+        "false claim" * record.false_claim,
+        f"{repairs} repair{'s' * (repairs > 1)}" * (repairs > 0),
+    ]
+    return list(filter(None, facts))
 
 
 def _trajectories(run: Run, stop: Stop) -> Iterator[tuple[int, Markup, dict[str, str]]]:
@@ -83,11 +99,11 @@ def _trajectories(run: Run, stop: Stop) -> Iterator[tuple[int, Markup, dict[str,
         return f"#{key}"
 
     size = 0
-    for number, folder in chosen:
+    for number, folders in chosen:
         stop.check()
         fresh.clear()
         try:
-            html = render_trajectory(Trajectory.load(folder), source)
+            html = Markup().join(render_trajectory(Trajectory.load(folder), source) for folder in folders)
         except InputError:  # people delete trajectories to save room
             continue
         size += len(html.encode(errors="replace")) + sum(map(len, fresh.values()))
@@ -96,14 +112,14 @@ def _trajectories(run: Run, stop: Stop) -> Iterator[tuple[int, Markup, dict[str,
         yield number, Markup(html), fresh
 
 
-def _choose(run: Run) -> list[tuple[int, Path]]:
+def _choose(run: Run) -> list[tuple[int, list[Path]]]:
     """Outcomes take turns, so that a rare one is still there when not all trajectories fit."""
-    by_outcome: dict[str, list[tuple[int, Path]]] = {"error": [], "wrong": [], "correct": []}
+    by_outcome: dict[str, list[tuple[int, list[Path]]]] = {"error": [], "wrong": [], "correct": []}
     for number, record in enumerate(islice(run, MAX_ROWS)):
         if len(same := by_outcome[record.outcome]) < MAX_TRAJECTORIES and (
-            folder := run.trajectory_folder(record)
+            folders := run.conversations(record)[:MAX_CONVERSATIONS]
         ):
-            same.append((number, folder))
+            same.append((number, folders))
     return list(islice(filter(None, chain(*zip_longest(*by_outcome.values()))), MAX_TRAJECTORIES))
 
 

@@ -39,6 +39,36 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"
 
 
+def out_of(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,}" if whole else "–"
+
+
+def work_table(summary: Summary) -> dict[str, dict[str, str]]:
+    """Each row's cells, by heading."""
+    return {
+        name: {
+            "Verified": out_of(found.verified, found.attempts),
+            "Failed": f"{found.failed:,}",
+            "Unchecked": f"{found.unchecked:,}",
+            "Out of budget": f"{found.out_of_budget:,}",
+            "False claims": out_of(found.false_claims, found.claims),
+            "Recovered": out_of(found.recovered, found.repaired),
+            "Tokens": f"{found.generated_tokens / found.attempts:,.0f}",
+        }
+        for name, found in summary.work.items()
+    }
+
+
+def latent_cost(summary: Summary) -> str | None:
+    if not (spans := summary.usage.get("latent_spans")):
+        return None
+    total, latent = (summary.usage[name] / summary.attempts for name in ("generated_tokens", "latent_steps"))
+    return (
+        f"{total - latent:,.1f} text tokens + {latent:,.1f} latent steps = {total:,.1f} steps per attempt; "
+        f"the model ended {percent(summary.usage['natural_exits'] / spans)}% of its spans itself"
+    )
+
+
 def provenance(summary: Summary) -> dict[str, str]:
     harness = {name: value for name, value in summary.harness.items() if name != "tools"}
     tools = [f"{tool} ({by:.24})" if (by := summary.providers.get(tool)) else tool for tool in summary.tools]

@@ -50,6 +50,10 @@ def curate(
     """Write `rl.jsonl` and `cold_start.jsonl` in `out`. `options` go to each run of `evaluate`."""
     if not agent.tools:
         raise InputError("curating compares tools with no tools, so it needs some")
+    if dataset.kind == "work":
+        raise InputError(
+            "curate sorts questions; give tasks that deliver work to `data collect` or `train rl`"
+        )
     if most_solved >= samples:
         raise InputError(f"--most-solved {most_solved} would drop nothing; it must be less than --samples")
     if not (out / _WITHOUT_TOOLS).is_dir():

@@ -42,18 +42,22 @@ def counted(
 
 
 def kept_folders(run: Run) -> Iterator[Path]:
-    """Of the attempts that are right, with no malformed turn, tool error or outage."""
     for record in run:
-        folder = run.trajectory_folder(record)
-        if folder and _is_worth_imitating(record, folder):
-            yield folder
+        yield from worth_imitating(run, record)
 
 
-def _is_worth_imitating(record: Record, folder: Path) -> bool:
-    if record.outcome != "correct" or record.baseline:
-        return False
+def worth_imitating(run: Run, record: Record) -> list[Path]:
+    """An attempt's trajectories, if it is right, with no malformed turn, tool error, outage or repair."""
+    if record.outcome != "correct" or record.baseline or (record.effort and record.effort.repairs):
+        return []
+    folders = run.conversations(record)
+    return folders if all(map(_is_free_of_errors, folders)) else []
+
+
+def _is_free_of_errors(folder: Path) -> bool:
     try:
-        steps = read_record(folder / FILE_NAME)["steps"]
+        stored = read_record(folder / FILE_NAME)
+        steps = [step for exchange in (*stored.get("earlier", ()), stored) for step in exchange["steps"]]
         return not any(step["observation"] and step["observation"]["error"] for step in steps)
     except (InputError, KeyError, TypeError):
         return True  # so that loading it reports the damage, as that of one row

@@ -1,12 +1,9 @@
 """What a rollout earns."""
 
 import hashlib
-import importlib
 import math
 import numbers
-import runpy
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from mmagent.errors import InputError, MMAgentError
@@ -15,6 +12,8 @@ from mmagent.scoring import Scorer
 from mmagent.training.recipe import Reward
 from mmagent.trajectory import Trajectory
 from mmagent.types import Answer, Score, Task
+from mmagent.user_code import load_function, source_file
+from mmagent.work.effort import Effort
 
 # DeepEyesV2's limit, which keeps a model from burying the judge in guesses.
 MAX_ANSWER_CHARS = 300
@@ -27,28 +26,32 @@ class Rewarder:
 
     def __init__(self, weights: Reward, scorer: Scorer) -> None:
         self._weights = weights
-        self._scorer = scorer
-        self._function = _load_function(weights.function) if weights.function else None
+        self.scorer = scorer
+        try:
+            self._function = load_function(weights.function) if weights.function else None
+        except InputError as error:
+            raise InputError(f"reward.function: {error}") from None
 
     @property
     def fingerprint(self) -> dict[str, Any]:
-        file = Path((self._weights.function or "").rpartition(":")[0])
-        source = hashlib.sha256(file.read_bytes()).hexdigest()[:12] if file.is_file() else None
-        return {**self._scorer.fingerprint, "function": source}
+        file = source_file(self._weights.function or "")
+        source = hashlib.sha256(file.read_bytes()).hexdigest()[:12] if file else None
+        return {**self.scorer.fingerprint, "function": source}
 
-    def reward(self, task: Task, trajectory: Trajectory) -> Score:
-        """Its value is None if the outcome says nothing about the model."""
+    def reward(self, task: Task, trajectory: Trajectory, checked: Score | None = None) -> Score:
+        """Its value is None if the outcome says nothing about the model. Work has been `checked` already."""
+        effort = Effort.of(trajectory)
         # In a shared batch, running out of time depends on the other rollouts.
-        if trajectory.outage or trajectory.stop_reason in ("max_seconds", "cancelled"):
+        if effort.outage or trajectory.stop_reason in ("error", "max_seconds", "cancelled"):
             return Score(None, trajectory.error or "A service failed, or time ran out.")
         brief = len(trajectory.answer or "") <= max([MAX_ANSWER_CHARS, *(2 * len(a) for a in task.answers)])
-        score = (
-            self._scorer.score(task, trajectory.answer) if brief else Score(0.0, "The answer is too long.")
+        score = checked or (
+            self.scorer.score(task, trajectory.answer) if brief else Score(0.0, "The answer is too long.")
         )
         if score.value is None:
             return score
         parts = {"accuracy": score.value, "format": float(brief and is_well_formed(trajectory))}
-        kept = max(_LEAST_AFTER_COSTS, 1 - self._weights.tool_cost * trajectory.usage.tool_calls)
+        kept = max(_LEAST_AFTER_COSTS, 1 - self._weights.tool_cost * effort.usage.tool_calls)
         value = self._weights.accuracy * score.value * kept + self._weights.format * parts["format"]
         if self._function:
             if (extra := self._ask_function(self._function, task, trajectory)) is None:
@@ -69,24 +72,8 @@ class Rewarder:
 
 def is_well_formed(trajectory: Trajectory) -> bool:
     """Every turn thinks and then acts, and the last one answers in tags. Observations play no part."""
-    steps = trajectory.steps
-    if not steps or any(step.malformed or "</think>" not in step.text for step in steps):
+    steps = [step for exchange in (*trajectory.earlier, trajectory) for step in exchange.steps]
+    if not trajectory.steps or any(step.malformed or "</think>" not in step.text for step in steps):
         return False
     action = parse_turn(steps[-1].text).action
     return isinstance(action, Answer) and action.tagged and bool(action.text)
-
-
-def _load_function(name: str) -> Callable[..., Any]:
-    source, _, attribute = name.rpartition(":")
-    if not source:
-        raise InputError(
-            f"reward.function: {name!r} should look like rewards.py:bonus or package.module:bonus"
-        )
-    try:
-        names = runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source))
-    except Exception as error:
-        raise InputError(f"reward.function: {source}: {type(error).__name__}: {error}") from None
-    function: Callable[..., Any] | None = names.get(attribute)
-    if not callable(function):
-        raise InputError(f"reward.function: {source} has no function {attribute!r}")
-    return function

@@ -2,11 +2,13 @@
 
 import logging
 import random
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from mmagent.agent import Agent, perceive
@@ -16,7 +18,8 @@ from mmagent.backends.local.engine import Engine, TurnTaker, Vocabulary
 from mmagent.backends.local.features import FeatureCache
 from mmagent.backends.local.policy import LocalPolicy
 from mmagent.backends.local.tokens import TokenTrace
-from mmagent.errors import InputError
+from mmagent.errors import InputError, ServiceError
+from mmagent.events import Finished
 from mmagent.images import Picture
 from mmagent.protocol.profile import Profile
 from mmagent.settings import Settings
@@ -26,6 +29,8 @@ from mmagent.training.batches import token_columns
 from mmagent.training.rl.rewards import Rewarder
 from mmagent.trajectory import Trajectory
 from mmagent.types import Score, Task
+from mmagent.work.runner import attempt_task, judge_attempt
+from mmagent.work.task import WorkTask
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +114,8 @@ class Arena:
 
     def _perceive(self, task: Task) -> list[Picture] | None:
         try:
+            if isinstance(task, WorkTask):
+                return []  # each stage reads its own
             return perceive(task.question, task.images, self.settings)
         except InputError as error:
             log.warning("Item %s is left out: %s", task.id, error)
@@ -121,11 +128,32 @@ class Arena:
             return Rollout(Score(None, "Its question could not be read."))
         recorder = _Recorder(policy)
         agent = Agent(recorder, self.tools, self.profile, self.settings)
-        trajectory = agent.ask(task.question, pictures, seed=seed, task_id=task.id, stop=stop)
-        reward = self.rewarder.reward(task, trajectory)
+        if isinstance(task, WorkTask):
+            trajectory, checked = self._work(agent, task, seed, stop)
+        else:
+            trajectory, checked = (
+                agent.ask(task.question, pictures, seed=seed, task_id=task.id, stop=stop),
+                None,
+            )
+        reward = self.rewarder.reward(task, trajectory, checked)
         if not any(recorder.trace.sampled):  # the question alone fills the context
             reward = Score(None, trajectory.error or "The model wrote nothing.")
         return Rollout(reward, trajectory, None if reward.value is None else recorder.trace)
+
+    def _work(self, agent: Agent, task: WorkTask, seed: int, stop: Stop) -> tuple[Trajectory, Score]:
+        """Its stages and repairs are one conversation, and so one sequence of tokens."""
+        trajectories, scorer = [], self.rewarder.scorer
+
+        def keep(event: object) -> None:
+            if isinstance(event, Finished):
+                trajectories.append(event.trajectory)
+
+        with tempfile.TemporaryDirectory(prefix="mmagent-rollout-") as out:
+            try:
+                effort = attempt_task(agent, task, Path(out), scorer, seed, stop, keep)
+            except ServiceError as error:
+                return trajectories[-1], Score(None, str(error))
+            return trajectories[-1], judge_attempt(task, effort, Path(out), scorer).score
 
     def _for_training(self, group: Group, model: Any, features: FeatureCache) -> Group:
         """Features take the place of pixels, and wait off the GPU, with one copy for the whole group."""

@@ -5,16 +5,25 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from mmagent.errors import InputError
 from mmagent.files import write_atomically
 from mmagent.realx_bench.datasets import BadRow, Dataset
 from mmagent.realx_bench.runner import Progress, check_data
 from mmagent.types import ImageSource, Task
+from mmagent.work import WorkTask
 
 log = logging.getLogger(__name__)
 
 
 def check_tasks(dataset: Dataset, skip_bad_rows: bool, progress: Progress | None) -> None:
     report = check_data(dataset, None if skip_bad_rows else "skip_bad_rows=true", progress)
+    for task in dataset.rows() if dataset.kind == "work" else ():
+        if isinstance(task, WorkTask) and any(stage.questions for stage in task.stages):
+            raise InputError(
+                f"{task.file}: a rollout is one conversation, and a stage with `each` holds many"
+            )
+        if isinstance(task, WorkTask) and not any(stage.checks for stage in task.stages):
+            raise InputError(f"{task.file}: it has no checks, so nothing could earn a reward")
     if report.problems:
         log.warning("Skipping %d bad rows. The first: %s", len(report.problems), report.problems[0])
 

@@ -1,0 +1,49 @@
+"""The user's own check."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import PrivateAttr, ValidationInfo, model_validator
+
+from mmagent.scoring import Scorer
+from mmagent.user_code import load_function, source_file
+from mmagent.work.checks.base import Check, Delivery, Undecided, shown
+
+
+class FunctionCheck(Check):
+    kind = "function"
+
+    function: str
+    _call: Callable[..., Any] = PrivateAttr()
+    _file: Path | None = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _load(self, info: ValidationInfo) -> Self:
+        assert info.context
+        self._call = load_function(self.function, info.context["folder"])
+        self._file = source_file(self.function, info.context["folder"])
+        return self
+
+    @property
+    def title(self) -> str:
+        return f"function {self.function.rpartition(':')[2]}"
+
+    @property
+    def references(self) -> tuple[Path, ...]:
+        return (self._file,) if self._file else ()
+
+    def problems(self, delivery: Delivery, scorer: Scorer) -> Iterator[str]:
+        try:
+            returned = self._call(delivery)
+        except AssertionError as error:
+            returned = str(error) or "an assertion failed"
+        except (Exception, SystemExit) as error:
+            raise Undecided(f"it raised {type(error).__name__}: {error}") from None
+        if isinstance(returned, str) and returned:
+            yield returned
+        elif not (returned is None or isinstance(returned, bool | np.bool_)):
+            raise Undecided(f"it returned {shown(returned)}, not True, False, None or a message")
+        elif returned is not None and not returned:
+            yield "it returned False"

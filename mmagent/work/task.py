@@ -1,0 +1,197 @@
+"""A task with its inputs found and its stages laid out."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from mmagent.errors import InputError
+from mmagent.images import SUFFIXES as IMAGE_SUFFIXES
+from mmagent.types import Task
+from mmagent.work.checks import Check
+from mmagent.work.checks.base import INPUTS
+from mmagent.work.checks.images import ImageCheck
+from mmagent.work.checks.values import AnswerCheck
+from mmagent.work.task_file import StageEntry, TaskFile, read_task_file
+
+FILE_NAMES = ("task.yaml", "task.yml", "task.toml", "task.json")
+MANIFEST, JOURNAL_SUFFIX = "work.json", ".journal"
+MAX_INPUTS = 10_000
+MAX_SHOWN_BY_DEFAULT = 8
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An instruction in the task's one conversation, or else questions to ask of each image by itself."""
+
+    instruction: str
+    questions: Mapping[str, str]
+    """By the column of the stage's one deliverable that the answers fill."""
+    images: tuple[str, ...]
+    """Names of inputs."""
+    deliverables: tuple[str, ...]
+    """A folder's name ends in a slash."""
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkTask(Task):
+    """Its `question` and `images` are for reports: the model gets those of its stages."""
+
+    file: Path
+    inputs: Mapping[str, Path] = field(repr=False)
+    stages: tuple[Stage, ...]
+    repairs: int
+    """For each stage, or for each question of one."""
+    max_bytes: int
+    """For each deliverable."""
+
+    @cached_property
+    def revision(self) -> str:
+        """A hash of the task file, the inputs, and the files that the checks read."""
+        references = [path for stage in self.stages for check in stage.checks for path in check.references]
+        content = hashlib.sha256(ascii(list(self.inputs)).encode())
+        for path in (self.file, *self.inputs.values(), *references):
+            try:
+                with path.open("rb") as file:
+                    content.update(hashlib.file_digest(file, "sha256").digest())
+            except OSError as error:
+                raise InputError(f"{path}: {error.strerror}") from None
+        return content.hexdigest()[:16]
+
+
+def task_file_in(folder: Path) -> Path | None:
+    return next((folder / name for name in FILE_NAMES if os.path.isfile(folder / name)), None)  # noqa: PTH113
+
+
+def load_task(source: str | os.PathLike[str]) -> WorkTask:
+    """From a task file, or its folder. This runs the Python file of any `function` check."""
+    path = Path(source).expanduser()
+    path = task_file_in(path) or path
+    stated = read_task_file(path)
+    try:
+        inputs = _find_inputs(stated.inputs, path.parent)
+        stages = _lay_out(stated, inputs)
+        _refuse_unfair_checks(stages, inputs, path)
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path}: {error}") from None
+    asked = (stage.instruction or " ".join(stage.questions.values()) for stage in stages)
+    return WorkTask(
+        question=stated.instruction.strip() or " ".join(asked),
+        images=tuple({inputs[name]: None for stage in stages for name in stage.images}),
+        id=stated.id or (path.absolute().parent.name if path.name in FILE_NAMES else path.stem),
+        tags=stated.tags.names(),
+        file=path,
+        inputs=inputs,
+        stages=stages,
+        repairs=stated.repairs,
+        max_bytes=round(stated.max_mib * (1 << 20)),
+    )
+
+
+def _find_inputs(entries: Sequence[str], folder: Path) -> dict[str, Path]:
+    inputs: dict[str, Path] = {}
+    for entry in entries:
+        before = len(inputs)
+        for name, path in _files_of(entry, folder):
+            if inputs.setdefault(name, path) != path:
+                raise ValueError(f"inputs: {inputs[name]} and {path} would have the same name")
+            if len(inputs) > MAX_INPUTS:
+                raise ValueError(f"inputs: more than the limit of {MAX_INPUTS:,} files")
+        if len(inputs) == before:
+            raise ValueError(f"inputs: {entry!r} names no file, or only files that are already listed")
+    return inputs
+
+
+def _files_of(entry: str, folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each with its path from the task's folder as its name; from elsewhere, with the last part of it."""
+    pattern = Path(entry.replace("\\", "/")).expanduser()
+    matches = [str(pattern)]
+    if not (folder / pattern).exists():
+        matches = sorted(glob.glob(str(pattern), root_dir=folder, recursive=True))  # noqa: PTH207
+    for match in map(Path, matches):
+        path = folder / match
+        name = Path(path.resolve().name) if match.is_absolute() or ".." in match.parts else match
+        if path.is_file():
+            yield name.as_posix(), path
+        for parent, folders, files in os.walk(path):
+            folders[:] = sorted(each for each in folders if not _is_left_out(Path(parent, each)))
+            for file in (Path(parent, each) for each in sorted(files) if not each.startswith(".")):
+                if file.is_file():
+                    yield (name / file.relative_to(path)).as_posix(), file
+
+
+def _is_left_out(folder: Path) -> bool:
+    """A workspace inside a folder of inputs must not become an input when its work resumes."""
+    journals = (folder, Path(f"{folder}{JOURNAL_SUFFIX}"))
+    return folder.name.startswith(".") or any((journal / MANIFEST).is_file() for journal in journals)
+
+
+def _lay_out(stated: TaskFile, inputs: Mapping[str, Path]) -> tuple[Stage, ...]:
+    """What the top level asks goes to the first instruction, and what it expects goes to the last stage."""
+    entries = stated.stages or (StageEntry(instruction=stated.instruction),)
+    images = [name for name in inputs if Path(name).suffix.lower() in IMAGE_SUFFIXES]
+    tabled = {name for entry in entries if entry.each for name in _matching([entry.each], images, "each")}
+    others = [name for name in images if name not in tabled]
+    first = next((entry for entry in entries if not entry.each), None)
+    stages = []
+    for entry in entries:
+        instruction, patterns = entry.instruction.strip(), [entry.each] if entry.each else entry.show
+        if entry is first and stated.stages:
+            instruction = f"{stated.instruction.strip()}\n\n{instruction}".strip()
+        if entry is first and patterns is None:
+            patterns = stated.show
+        shown = _matching(patterns or (), images, "show")
+        if entry is first and patterns is None and len(others) <= MAX_SHOWN_BY_DEFAULT:
+            shown = tuple(others)
+        deliverables, checks = (entry.table,) if entry.table else entry.deliverables, entry.checks
+        if entry is entries[-1]:
+            deliverables, checks = deliverables + stated.deliverables, checks + stated.checks
+        checks = tuple(_asking(check, instruction) for check in checks)
+        stages.append(Stage(instruction, entry.ask, shown, tuple(dict.fromkeys(deliverables)), checks))
+    return tuple(stages)
+
+
+def _matching(patterns: Sequence[str], images: Sequence[str], key: str) -> tuple[str, ...]:
+    found: list[str] = []
+    for pattern in patterns:
+        wanted = pattern.replace("\\", "/").removeprefix("./").rstrip("/").casefold()
+        spellings = (wanted, wanted.removeprefix(f"{INPUTS}/"))
+        matches = [name for name in images if any(_is_named(name.casefold(), each) for each in spellings)]
+        if not matches:
+            raise ValueError(f"{key}: {pattern!r} matches no image among the inputs")
+        found += matches
+    return tuple(dict.fromkeys(found))
+
+
+def _is_named(name: str, pattern: str) -> bool:
+    return f"{name}/".startswith(f"{pattern}/") or fnmatchcase(name, pattern)
+
+
+def _asking(check: Check, instruction: str) -> Check:
+    if isinstance(check, AnswerCheck) and not instruction:
+        raise ValueError("a stage with `each` has no one answer to check; use `values` on its table")
+    needs_question = isinstance(check, AnswerCheck) and not check.question
+    return check.model_copy(update={"question": instruction}) if needs_question else check
+
+
+def _refuse_unfair_checks(stages: Sequence[Stage], inputs: Mapping[str, Path], file: Path) -> None:
+    """The model must be asked for each file that is checked, and must not be handed a hidden truth."""
+    given = {path.resolve() for path in inputs.values()}
+    asked: tuple[str, ...] = ()
+    for stage in stages:
+        asked += stage.deliverables
+        folders = tuple(name for name in asked if name.endswith("/"))
+        for check in stage.checks:
+            if (name := check.file_name) and name.endswith("/"):
+                raise ValueError(f"the check `{check.title}` needs a file; a `function` can check a folder")
+            if name and name not in asked and not name.startswith(folders):
+                raise ValueError(f"{name} is checked, so it must be among the deliverables")
+            # An image is usually compared with the input that it was made from.
+            secrets = (file,) if isinstance(check, ImageCheck) else (file, *check.references)
+            if check.hidden and (told := next((path for path in secrets if path.resolve() in given), None)):
+                raise ValueError(f"inputs: they include {told.name}, which would give a hidden check away")

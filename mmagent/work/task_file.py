@@ -1,0 +1,129 @@
+"""The keys of a task file, and messages for what is wrong with them."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    PlainValidator,
+    PositiveFloat,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from mmagent.errors import InputError
+from mmagent.files import read_config
+from mmagent.work.checks import KINDS, Check
+from mmagent.work.checks.base import Several, Strict, Text, WorkPath
+
+FORMAT = 1
+FILE_COLUMN = "file"
+
+Form = Literal["response", "atomic-action", "multi-step", "workflow", "workspace"]
+Capability = Literal["perception", "reasoning", "planning", "execution", "verification"]
+
+
+def _any_kind(given: object, info: ValidationInfo) -> Check:
+    kinds = [name for name in KINDS if isinstance(given, dict) and name in given]
+    if len(kinds) != 1:
+        raise ValueError(f"a check needs exactly one of the keys {', '.join(KINDS)}")
+    try:
+        return KINDS[kinds[0]].model_validate(given, context=info.context)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+class Tags(Strict):
+    form: Form | None = None
+    persistence: Literal["turn", "session", "lasting"] | None = None
+    openness: Literal["closed", "open"] | None = None
+    capability: Several[Capability] = ()
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _spelling(cls, given: object) -> object:
+        return "-".join(given.lower().replace("_", " ").split()) if isinstance(given, str) else given
+
+    def names(self) -> tuple[str, ...]:
+        pairs = [(axis, value) for axis, value in self if isinstance(value, str)]
+        return tuple(
+            f"{axis}:{value}" for axis, value in pairs + [("capability", c) for c in self.capability]
+        )
+
+
+class _Part(Strict):
+    """What the whole task and each of its stages may state."""
+
+    instruction: Text = ""
+    show: Several[Text] | None = None
+    deliverables: Several[WorkPath] = ()
+    checks: Several[Annotated[Check, PlainValidator(_any_kind)]] = ()
+
+
+class StageEntry(_Part):
+    each: Text | None = None
+    ask: dict[Text, Text] = Field(default_factory=dict)
+    table: WorkPath | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if not (self.each or self.ask or self.table):
+            if not self.instruction.strip():
+                raise ValueError("a stage needs an `instruction`, or else `each`, `ask` and `table`")
+        elif not (self.each and self.ask and self.table):
+            raise ValueError("`each`, `ask` and `table` go together")
+        elif self.instruction or self.show is not None or self.deliverables:
+            raise ValueError("a stage with `each` takes no `instruction`, `show` or `deliverables`")
+        elif "/" in self.table or not self.table.lower().endswith(".csv"):
+            raise ValueError("`table` must be a plain file name that ends in .csv")
+        elif FILE_COLUMN in self.ask or not all(question.strip() for question in self.ask.values()):
+            raise ValueError(f"`ask` needs a question for each column, and none may be named {FILE_COLUMN}")
+        return self
+
+
+class TaskFile(_Part):
+    format: int = FORMAT
+    id: Text = ""
+    inputs: Several[Text] = ()
+    stages: Several[StageEntry] = ()
+    repairs: int = Field(2, ge=0, le=100)
+    max_mib: PositiveFloat = Field(64, le=1024)
+    tags: Tags = Tags()
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.instruction.strip() or self.stages):
+            raise ValueError("it needs an `instruction`, or `stages`")
+        return self
+
+
+def read_task_file(path: Path) -> TaskFile:
+    keys = read_config(path)
+    if keys.get("format", FORMAT) != FORMAT:
+        raise InputError(f"{path}: has format {keys['format']!r:.20}, and only {FORMAT} is known")
+    try:
+        return TaskFile.model_validate(keys, context={"folder": path.parent})
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error.errors()[0])}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+
+
+def _explain(error: Any) -> str:
+    """Lists are counted from 1, as people count them."""
+    place = [f" {part + 1}" if isinstance(part, int) else f", {part}" for part in error["loc"]]
+    where = "".join(place).removeprefix(", ")
+    if error["type"] == "extra_forbidden":
+        models = (TaskFile, StageEntry, Tags, *KINDS.values())
+        known = {field.alias or name for model in models for name, field in model.model_fields.items()}
+        guess = difflib.get_close_matches(key := str(error["loc"][-1]), known - {key}, n=1)
+        return f"{where}: unknown key" + (f"; try {guess[0]!r}" if guess else "")
+    cause = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "model_type":
+        cause = "expected lines of `name: value`"
+    elif error["type"] not in ("value_error", "missing"):
+        cause = f"{cause[0].lower()}{cause[1:]}, not {error['input']!r:.60}"
+    return f"{where}: {cause}" if where else cause

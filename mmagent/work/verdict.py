@@ -1,0 +1,123 @@
+"""Running the checks, and the outcome that follows from them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from mmagent.errors import redact
+from mmagent.files import clean
+from mmagent.scoring import Scorer
+from mmagent.types import Score
+from mmagent.work.checks import Check, Delivery
+from mmagent.work.checks.base import Undecided, Unfit
+from mmagent.work.effort import Effort
+from mmagent.work.task import WorkTask
+
+Outcome = Literal["verified", "failed", "unchecked", "out_of_budget"]
+
+MAX_PROBLEMS = 8
+MAX_PROBLEM_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["passed", "failed", "undecided", "skipped"]
+    """A check is skipped when what it would read was not delivered."""
+    problems: tuple[str, ...] = ()
+    hidden: bool = False
+
+    def describe(self) -> str:
+        return f"{self.check}: {'; '.join(self.problems)}" if self.problems else self.check
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    findings: tuple[Finding, ...]
+    effort: Effort
+
+    @property
+    def false_claim(self) -> bool:
+        return is_false_claim(self.effort, self.outcome)
+
+    @property
+    def score(self) -> Score:
+        """1 only if it is verified; None if a check that might have failed it could not run."""
+        passed = sum(finding.status == "passed" for finding in self.findings)
+        faults = [each.describe() for each in self.findings if each.status in ("failed", "undecided")]
+        if self.outcome == "unchecked":
+            return Score(None if faults else 0.0, " | ".join(faults) or "The task has no checks.")
+        explanation = " | ".join(faults[:MAX_PROBLEMS]) or f"{passed} of {len(self.findings)} checks passed."
+        return Score(float(self.outcome == "verified"), explanation)
+
+
+def is_false_claim(effort: Effort, outcome: Outcome | None) -> bool:
+    return effort.claimed and outcome == "failed"
+
+
+def judge(task: WorkTask, effort: Effort, delivered: Path, scorer: Scorer) -> Verdict:
+    """The only place where hidden checks run. By then, every conversation is closed."""
+    findings = list(examine(task, effort.answers, delivered, effort.refused, scorer, hidden_too=True))
+    unreached = range(len(effort.answers) + 1, len(task.stages) + 1)
+    findings += [Finding(f"stage {number}", "failed", ("it was not reached",)) for number in unreached]
+    statuses = {finding.status for finding in findings}
+    outcome: Outcome
+    if statuses == {"passed"} and any(stage.checks for stage in task.stages):
+        outcome = "verified"
+    elif effort.stop_reason != "answer":
+        outcome = "out_of_budget"
+    else:
+        outcome = "failed" if "failed" in statuses else "unchecked"
+    return Verdict(outcome, tuple(findings), effort)
+
+
+def examine(
+    task: WorkTask,
+    answers: Sequence[str | None],
+    delivered: Path,
+    refused: Mapping[str, str],
+    scorer: Scorer,
+    hidden_too: bool = False,
+) -> Iterator[Finding]:
+    """The stages that have an entry in `answers`, so a later one must leave earlier work intact."""
+    asked: list[str] = []
+    for stage, answer in zip(task.stages, answers, strict=False):
+        for name in (name for name in stage.deliverables if name not in asked):
+            asked.append(name)
+            yield Finding(name, "failed", (refused[name],)) if name in refused else Finding(name, "passed")
+        lacking = [name for name in asked if name in refused]
+        for check in (check for check in stage.checks if hidden_too or not check.hidden):
+            if any(_needs(check, name) for name in lacking):
+                yield Finding(check.title, "skipped", hidden=check.hidden)
+            else:
+                yield _run(check, Delivery(delivered, task.inputs, answer), scorer)
+
+
+def _needs(check: Check, deliverable: str) -> bool:
+    if (name := check.file_name) is None:
+        return check.kind == "function"
+    return name == deliverable or (deliverable.endswith("/") and name.startswith(deliverable))
+
+
+def _run(check: Check, delivery: Delivery, scorer: Scorer) -> Finding:
+    try:
+        if check.file_name and not (delivery.folder / check.file_name).is_file():
+            raise Unfit("it is missing")
+        problems = list(islice(check.problems(delivery, scorer), MAX_PROBLEMS + 1))
+    except Unfit as problem:
+        problems = [str(problem)]
+    except RecursionError:
+        problems = ["it is nested too deeply"]
+    except Undecided as cause:
+        return Finding(check.title, "undecided", (_tidy(str(cause)),), check.hidden)
+    if len(problems) > MAX_PROBLEMS:
+        problems[-1] = "and more"
+    return Finding(check.title, "failed" if problems else "passed", tuple(map(_tidy, problems)), check.hidden)
+
+
+def _tidy(problem: str) -> str:
+    text = clean(redact(problem))
+    return text if len(text) <= MAX_PROBLEM_CHARS else f"{text[:MAX_PROBLEM_CHARS]}..."
