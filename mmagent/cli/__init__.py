@@ -9,13 +9,16 @@ import typer
 import mmagent
 from mmagent.cli import data, index, train
 from mmagent.cli.ask import ask
+from mmagent.cli.calibrate import calibrate
 from mmagent.cli.compare import compare
 from mmagent.cli.console import err, printable, show_notices
+from mmagent.cli.crossplay import crossplay
 from mmagent.cli.demo import demo
 from mmagent.cli.doctor import doctor
 from mmagent.cli.eval import eval_command
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.serve import mcp, serve
+from mmagent.cli.work import work
 from mmagent.errors import InputError, MMAgentError
 
 app = typer.Typer(
@@ -28,6 +31,9 @@ app.command()(with_agent_options(ask))
 app.command()(with_agent_options(demo))
 app.command("eval")(with_agent_options(eval_command))
 app.command()(compare)
+app.command()(with_agent_options(work))
+app.command()(with_agent_options(calibrate))
+app.command()(with_agent_options(crossplay))
 app.command()(with_agent_options(serve))
 app.command()(with_agent_options(mcp))
 app.command()(with_agent_options(doctor))
