@@ -18,7 +18,7 @@ from mmagent.errors import InputError
 from mmagent.events import Event, Finished
 from mmagent.files import clean
 from mmagent.images import Gallery, Picture, load_image
-from mmagent.policy import Message, Policy
+from mmagent.policy import Conversation, Message, Policy
 from mmagent.protocol.inert import TAGS, defuse
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import Prompts
@@ -28,6 +28,7 @@ from mmagent.stop import Stop
 from mmagent.tools.base import Tool, ToolContext, Warmable
 from mmagent.tools.builtin import make_tools
 from mmagent.tools.function import FunctionTool
+from mmagent.tools.toolbox import Toolbox
 from mmagent.trajectory import Exchange, Trajectory
 from mmagent.types import ImageSource, Step, Usage
 
@@ -158,14 +159,23 @@ class Agent:
 class Chat:
     """One conversation, one question at a time. Close it to free its sandbox and the model's cache."""
 
-    def __init__(self, agent: Agent, task_id: str = "", instructions: str = "") -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        task_id: str = "",
+        instructions: str = "",
+        *,
+        conversation: Conversation | None = None,
+        toolbox: Toolbox | None = None,
+    ) -> None:
+        """`conversation` and `toolbox` stand in for the agent's own, and are closed with the chat."""
         self._agent = agent
         self._task_id = task_id
         self._images = Gallery()
         self._default_image = "image_1"
         self._earlier: list[Exchange] = []
-        self._toolbox = toolbox_for(agent.tools, agent.settings)
-        self._conversation = agent.policy.open()
+        self._toolbox = toolbox or toolbox_for(agent.tools, agent.settings)
+        self._conversation = conversation or agent.policy.open()
         self._prompts = Prompts(agent.profile, self._toolbox.specs, self._images)
         if (opening := self._prompts.opening(instructions)).parts:
             self._conversation.observe(opening)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
 from PIL import Image
@@ -40,6 +40,12 @@ class Message:
     """False for an observation, whose images go first when a server limits their number."""
     reword: "Callable[[Any], Message] | None" = field(default=None, compare=False, repr=False)
     """Gives the same content in another `Profile`'s words, for a second model."""
+
+    def with_note(self, note: str) -> "Message":
+        """With a paragraph added, in every wording. A message of its own would break many templates."""
+        reword = self.reword
+        noted = (lambda profile: reword(profile).with_note(note)) if reword else None
+        return replace(self, parts=[*self.parts, f"\n\n{note}"], reword=noted)
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class Settings:
     draft_answers: bool = _option(SPECULATION, False, "Let DualSpec accept a drafted final answer.")
 
     latent_exit: Literal["cosine", "head"] | None = _option(
-        LATENT, None, "What ends a span: the nearest embedding, or the output head. Default: by adapter."
+        LATENT, None, "What ends a span: the nearest embedding (default), or the output head."
     )
     latent_min: int | None = _option(LATENT, None, "Fewest steps in a span. Default: by adapter.", 1)
     latent_max: int | None = _option(LATENT, None, "Most steps in a span. Default: by adapter.", 1)
@@ -119,6 +119,12 @@ class Settings:
     @property
     def cache_folder(self) -> Path:
         return self.cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mmagent")
+
+    @property
+    def latent_flags(self) -> list[str]:
+        """Those that are set, which only a local model with a link can honour."""
+        names = [each.name for each in fields(self) if each.metadata.get("group") == LATENT]
+        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name) is not None]
 
     @staticmethod
     def resolve(config: str | os.PathLike[str] | None = None, **options: Any) -> "Settings":

@@ -52,6 +52,10 @@ def choose_model(settings: Settings) -> ModelChoice:
                 "--adapter works with local models only. Have the server load it (vLLM: --lora-modules), "
                 "then pass its name as --model and its folder as --profile."
             )
+        if flags := settings.latent_flags:
+            raise InputError(
+                f"{flags[0]}: latent steps need a local model, since an endpoint takes only text"
+            )
         policy = EndpointPolicy(settings.base_url, settings.model, settings.api_key)
         return ModelChoice(policy.fingerprint, policy.description, lambda: policy)
 

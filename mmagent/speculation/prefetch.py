@@ -72,7 +72,7 @@ class PrefetchingToolbox(Toolbox):
                 self._discard_early()  # it may change what they read
 
         def early_result() -> ToolResult | None:
-            result = early and early.claim(context.images)
+            result = early.claim(context.images) if early else None
             self._used += result is not None
             return result
 

@@ -37,7 +37,7 @@ def drafter(body):
         return with_log_probs(
             {"<answer>": 0.0}, {str(n if n > 1 else 99): math.log((n + 1) / 11)}, {"</answer>": 0.0}
         )
-    return solve(body) if n > 1 else crop_for(99)
+    return solve(body) if n > 1 or turns(body) else crop_for(99)
 
 
 def discerning(body):
@@ -57,7 +57,7 @@ def test_calibrate_sets_thresholds_that_eval_then_meets(mmagent, tasks, tmp_path
         options = ["--base-url", big.base_url, "--draft-base-url", little.base_url, "--tools", "crop"]
         done = mmagent("calibrate", tasks, "--out", "cal", *options)
         assert done.returncode == 0, done.stderr
-        assert "rejects 2 of 10 scored drafts (20%)" in done.stdout
+        assert done.stdout.count("rejects 2 of 10 scored drafts (20%)") == 2
         assert done.stdout.count("AUROC 1.00") == 3
         assert "chance" not in done.stderr
 
