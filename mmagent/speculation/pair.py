@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from mmagent.asides import Draft
 from mmagent.backends.choose import as_partner
 from mmagent.errors import ServiceError
+from mmagent.files import clean
 from mmagent.policy import ContextFullError, Message, Policy, Reply, Sampling
 from mmagent.protocol.profile import Profile
 from mmagent.speculation.seat import Seat
@@ -94,8 +95,9 @@ class _Conversation:
         # Tokens count against the budget, and a lossless method must not change when that runs out.
         if not self.method.lossless:
             total.add(small)
-        asides = (
-            replace(aside, **vars(small)) if isinstance(aside, Draft) and aside.author == "small" else aside
-            for aside in reply.asides
-        )
+
+        def for_the_record(draft: Draft) -> Draft:
+            return replace(draft, text=clean(draft.text), **(vars(small) if draft.author == "small" else {}))
+
+        asides = (for_the_record(aside) if isinstance(aside, Draft) else aside for aside in reply.asides)
         return replace(reply, **vars(total), asides=tuple(asides))

@@ -29,7 +29,7 @@ QUICK = call("turn_to", page=7).removeprefix("<think>t</think>")
 
 
 def test_each_tool_takes_its_own_kind_of_draft_and_the_large_model_answers(tmp_path):
-    small = by_turn(call("ask", topic="owls"), call("turn_to", page=8), answer("small"))
+    small = by_turn(call("ask", topic="owls"), call("turn_to", page=8), answer("\ud800"))
     large = large_model(full=lambda _: answer("large"), quick=lambda _: QUICK)
     with pair(large, small, tools=TOOLS) as (agent, big, little):
         trajectory = agent.ask("Owls?", [noise(40, 40)])
