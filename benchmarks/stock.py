@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from mmagent.backends.local.threads import dismiss_workers
 from mmagent.policy import Message, Reply, Sampling, View
 from mmagent.stop import Stop
 
@@ -50,6 +51,8 @@ class StockPolicy:
             self._changed.notify_all()
 
     def take_turn(self, conversation: "_Conversation", sampling: Sampling) -> Reply:
+        if len(self._replies) > 1:
+            dismiss_workers()  # or it would pay for our threads, which a batched loop of its own would lack
         with self._changed:
             self._replies[conversation] = None
             self._changed.wait_for(lambda: self._replies[conversation] or not any(self._replies.values()))
