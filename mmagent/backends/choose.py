@@ -70,9 +70,9 @@ def choose_partner(settings: Settings, role: Literal["draft", "scout"]) -> tuple
     own = {name: getattr(settings, f"{role}_{name}") for name in _PARTNER_OPTIONS}
     if not (own["model"] or own["adapter"] or own["base_url"]):
         return None
-    # The main model's key, which may be OPENAI_API_KEY, is for its own server alone.
+    # The main model's key is for its own server alone.
     same_server = (own["base_url"] or "").rstrip("/") == (settings.base_url or "").rstrip("/")
-    own["api_key"] = own["api_key"] or (settings.api_key if same_server else NO_KEY)
+    own["api_key"] = own["api_key"] or (settings.api_key if same_server else None)
     partner = Settings(
         **own,
         device=settings.device,

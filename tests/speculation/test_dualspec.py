@@ -130,12 +130,12 @@ def test_each_model_reads_its_own_profile():
 @pytest.mark.parametrize("own", [None, "the-drafters-key"])
 def test_the_large_models_key_stays_with_its_server(variable, own, monkeypatch):
     monkeypatch.setenv(variable, "the-large-models-key")
-    with pair(large_model(answer), lambda _: answer("x"), draft_answers=True, draft_api_key=own) as (
-        agent,
-        *servers,
-    ):
-        record = json.dumps(agent.ask("?").to_dict())
-    keys = [{request.headers["authorization"] for request in server.requests} for server in servers]
+    with endpoint(large_model(answer)) as big, endpoint(lambda _: answer("x"), ["small"]) as little:
+        monkeypatch.setenv("OPENAI_BASE_URL", big.base_url)
+        urls = {"base_url": big.base_url, "draft_base_url": little.base_url}
+        with Agent.load(tools="none", draft_answers=True, draft_api_key=own, **urls) as agent:
+            record = json.dumps(agent.ask("?").to_dict())
+    keys = [{request.headers["authorization"] for request in server.requests} for server in (big, little)]
     assert keys == [{"Bearer the-large-models-key"}, {f"Bearer {own or 'none'}"}]
     assert "s-key" not in record
 
