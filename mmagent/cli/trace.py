@@ -102,4 +102,6 @@ def _show_outcome(trajectory: Trajectory, streamed: str) -> None:
         (usage.generated_tokens, "token"),
     )
     summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
+    if usage.early_calls:
+        summary += f", {usage.early_calls_used} of {usage.early_calls} prefetched calls used"
     out.print(f"{summary}, {usage.seconds:.1f} s", style="dim")
