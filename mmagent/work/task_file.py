@@ -117,7 +117,7 @@ def _explain(error: Any) -> str:
     place = [f" {part + 1}" if isinstance(part, int) else f", {part}" for part in error["loc"]]
     where = "".join(place).removeprefix(", ")
     if error["type"] == "extra_forbidden":
-        models = (TaskFile, StageEntry, Tags, *KINDS.values())
+        models: list[type[Strict]] = [TaskFile, StageEntry, Tags, *KINDS.values()]
         known = {field.alias or name for model in models for name, field in model.model_fields.items()}
         guess = difflib.get_close_matches(key := str(error["loc"][-1]), known - {key}, n=1)
         return f"{where}: unknown key" + (f"; try {guess[0]!r}" if guess else "")

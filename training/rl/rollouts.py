@@ -82,7 +82,13 @@ class Arena:
         decoder = Decoder(model, self.checkpoint.family, prompts_kept=self.concurrency // size + 2)
         make_engine = self.remote or (lambda vocabulary: Engine(decoder, vocabulary))
         with closing(
-            LocalPolicy(model, self.checkpoint.family, self.checkpoint.fingerprint, make_engine)
+            LocalPolicy(
+                model,
+                self.checkpoint.family,
+                self.checkpoint.fingerprint,
+                make_engine,
+                latent=self.checkpoint.latent,
+            )
         ) as policy:
             groups = self._groups(policy, [self.tasks[item] for item in items], size, dice)
             played = _without_tokens(groups)
