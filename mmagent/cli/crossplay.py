@@ -80,12 +80,14 @@ def crossplay(
     with open_players(players, settings) as opened, resumable() as stop, show_progress() as progress:
         options: dict[str, Any] = {"concurrency": concurrency, "progress": progress, "stop": stop}
         options |= {"styles": [settings.hand_off]} if "hand_off" in flags else {}
-        if dataset is None:
+        if game is Game.cat_and_dog:
             results = cross_cat_and_dog(opened, out, settings, **for_game, **options)
         else:
+            assert dataset is not None
             with open_scorer(settings, judge_url, judge_model) as scorer:
-                pipeline = "scout" if game is Game.scout else "draft"
-                results = cross_pipeline(pipeline, opened, dataset, out, scorer=scorer, **for_data, **options)
+                results = cross_pipeline(
+                    game.value, opened, dataset, out, scorer=scorer, **for_data, **options
+                )
     _conclude(results, out)
 
 

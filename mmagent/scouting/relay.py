@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mmagent.asides.hand_off import HandOff, Region, Style
+from mmagent.asides.hand_off import HandOff, Outcome, Region, Style
 from mmagent.errors import ToolError
 from mmagent.files import clean
 from mmagent.images import Gallery
@@ -116,7 +116,7 @@ class _Conversation:
             replies.append(self._tell(note, sampling, stop))
             if not (may_ask and (asked := _question_in(replies[-1], sampling.scene))):
                 replies[-1], reason = self._acknowledge(replies[-1], region, bbox, sampling.scene)
-                outcome = "unconfirmed" if reason else "confirmed"
+                outcome: Outcome = "unconfirmed" if reason else "confirmed"
                 return HandOff("typed", outcome, (), asked, region, note, reason), replies
         note = wording.ALONE if replies else ""
         hand_off = HandOff("typed", "invalid" if problem else "abstained", (), asked, None, note, problem)

@@ -134,7 +134,7 @@ def _matrix(
         self_play=_pooled(own),
         same_model=_pooled([arm for pair, arm in mixed.items() if pair in akin]),
         cross_model=_pooled([arm for pair, arm in mixed.items() if pair not in akin]),
-        gap=gap and Figure(gap.difference, gap.interval),
+        gap=Figure(gap.difference, gap.interval) if gap else None,
     )
 
 

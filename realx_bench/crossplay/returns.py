@@ -22,7 +22,10 @@ _Pairs: TypeAlias = NDArray[np.bool_]
 
 def matrix_of(condition: str, players: Sequence[Player], made: Mapping[str, Sequence[Generation]]) -> Matrix:
     table = _Table(made)
-    own, akin, others, cells = [], [], [], []
+    own: list[_Pairs] = []
+    akin: list[_Pairs] = []
+    others: list[_Pairs] = []
+    cells = []
     for first, second in product(players, repeat=2):
         pairs = np.outer(table.owners == first.name, table.owners == second.name)
         if first is second:
