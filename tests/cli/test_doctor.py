@@ -1,9 +1,49 @@
+import gc
+import json
+import weakref
+from importlib import metadata
+
+import pytest
+import torch
+
+from mmagent import Agent
+from mmagent.checkup import Checkup
+from mmagent.checkup.engine import Comparison
+from mmagent.checkup.findings import check
+from mmagent.settings import Settings
 from tests.loopback import Reply, serve
-from tests.scripted import answer, endpoint, refusal
+from tests.pictures import noise
+from tests.scripted import answer, call, endpoint, images_in, refusal, text_of, with_log_probs
+from tests.tiny_models import ARCHITECTURES
+from tests.training.test_vllm import synced, vllm  # noqa: F401
+
+RELATIVE_BOX = [744, 89, 923, 268]
 
 
 def findings(done):
     return {line.split()[1]: (line.split()[0], line) for line in done.stdout.splitlines()}
+
+
+def examine(tools=(), data=None, **settings):
+    checkup = Checkup(Settings.resolve(tools=tools, **settings), live=True, data=data)
+    return {finding.subject: finding for finding in checkup}
+
+
+def model(box=RELATIVE_BOX, max_images=99, steps=({"Once": -0.5, "A": -2.0},), varied=True):
+    def reply(body):
+        if len(images_in(body)) > max_images:
+            return refusal(400, f"At most {max_images} image(s) may be provided in one prompt.")
+        if body.get("logprobs") and steps:
+            return with_log_probs(*steps)
+        if "sign" in text_of(body["messages"][-1]) and box:
+            return call("crop", bbox=box)
+        return answer(f"cat {body.get('seed') if varied else ''}")
+
+    return endpoint(reply)
+
+
+def load(folder, dtype="float32"):
+    return Agent.load(folder, tools=[], device="cpu", dtype=dtype)
 
 
 def test_a_healthy_setup_passes_and_says_what_is_off(mmagent):
@@ -26,24 +66,142 @@ def test_each_failure_comes_with_its_fix(mmagent):
         endpoint([refusal(401, "no")]) as server,
         serve(lambda _: Reply({"message": "Unauthorized"}, 403)) as serper,
     ):
-        options = [
+        search = ["--tools", "search", "--search", "serper", "--search-url", serper.url]
+        done = mmagent(
+            "doctor",
+            "--live",
             "--base-url",
             server.base_url,
-            "--tools",
-            "search",
-            "--search",
-            "serper",
-            "--search-url",
-            serper.url,
-        ]
-        done = mmagent("doctor", "--live", *options, env={"SERPER_API_KEY": "wrong-key-1234"})
+            *search,
+            env={"SERPER_API_KEY": "wrong-key-1234"},
+        )
     found = findings(done)
     assert (done.returncode, found["endpoint"][0], found["search"][0]) == (1, "FAIL", "FAIL")
     assert "MMAGENT_API_KEY" in found["endpoint"][1]
     assert "SERPER_API_KEY" in found["search"][1]
+    assert "boxes" not in found
 
 
-def test_a_local_model_is_checked_without_its_weights(mmagent, tiny_model):
-    done = mmagent("doctor", "--model", tiny_model("qwen2_5_vl"), "--tools", "none", "--device", "cpu")
-    assert done.returncode == 0
-    assert "default profile, pixel boxes" in findings(done)["model"][1]
+def test_a_sound_endpoint_passes_every_trial():
+    with model() as server:
+        found = examine(base_url=server.base_url)
+    assert {found[name].status for name in ("endpoint", "boxes", "images", "log-probs", "sampling")} == {"ok"}
+    assert "training" not in found
+
+
+@pytest.mark.parametrize(
+    ("habit", "subject", "status", "advice"),
+    [
+        ({"box": [500, 40, 620, 120]}, "boxes", "FAIL", "--coords pixel"),
+        ({"box": [74, 9, 92, 27]}, "boxes", "FAIL", "--coords percent"),
+        ({"box": [89, 744, 268, 923]}, "boxes", "FAIL", "y before x"),
+        ({"box": [0, 0, 1000, 1000]}, "boxes", "warn", "misses it"),
+        ({"box": None}, "boxes", "warn", "no box"),
+        ({"max_images": 2}, "images", "warn", "--limit-mm-per-prompt"),
+        ({"steps": ()}, "log-probs", "warn", "returns none"),
+        ({"steps": [{"Once": 21.0, "A": 19.5}]}, "log-probs", "warn", "--logprobs-mode"),
+        ({"varied": False}, "sampling", "warn", "--generation-config vllm"),
+    ],
+)
+def test_each_habit_of_an_endpoint_is_named(habit, subject, status, advice):
+    with model(**habit) as server:
+        found = examine(base_url=server.base_url)
+    assert found[subject].status == status
+    assert advice in found[subject].detail
+
+
+def test_the_option_that_it_advises_mends_the_boxes():
+    with model() as server:
+        assert "--coords relative" in examine(base_url=server.base_url, coords="pixel")["boxes"].detail
+        assert examine(base_url=server.base_url, coords="relative")["boxes"].status == "ok"
+
+
+def test_a_provider_that_finds_nothing_is_not_passed():
+    with model() as server, serve(lambda _: {"results": []}) as searxng:
+        assert (
+            examine(["search"], base_url=server.base_url, search_url=searxng.url)["search"].status == "warn"
+        )
+
+
+def test_the_first_rows_of_a_data_set_are_read(tmp_path):
+    (table := tmp_path / "rows.jsonl").write_text(
+        json.dumps({"query": "Who?", "answer": "Ann", "image": "a.png"})
+    )
+    with model() as server:
+        missing = examine(data=str(table), base_url=server.base_url)["data"]
+        noise(8, 8).save(tmp_path / "a.png")
+        whole = examine(data=str(table), base_url=server.base_url)["data"]
+    assert (missing.status, whole.status) == ("FAIL", "ok")
+    assert "a.png" in missing.detail and "'Ann'" in whole.detail
+
+
+def test_a_library_that_something_else_replaced_is_named(monkeypatch):
+    installed = metadata.version
+    monkeypatch.setattr(
+        metadata, "version", lambda name: "4.0" if name == "transformers" else installed(name)
+    )
+    finding = next(iter(Checkup(Settings())))
+    assert finding.status == "warn"
+    assert 'pip install "transformers' in finding.detail
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_stops_the_model_checks(monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nmore")
+
+    monkeypatch.setattr(torch, "ones", refuse)
+    found = examine(device="cpu")
+    assert (found["device"].status, "model" in found) == ("FAIL", False)
+    assert "pytorch.org" in found["device"].detail
+
+
+def test_a_local_model_is_checked_without_its_weights(tiny_model):
+    found = list(Checkup(Settings(model=str(tiny_model("qwen2_5_vl")), tools=(), device="cpu")))
+    assert [finding.status for finding in found[1:]] == ["ok"] * 3
+    assert "default profile, pixel boxes" in found[2].detail
+
+
+def test_a_local_model_is_run_then_freed_then_trained(tiny_model, monkeypatch):
+    models, compare = [], Comparison.__init__
+
+    def note_the_model(comparison, agent):
+        models.append(weakref.ref(agent.policy.model))
+        compare(comparison, agent)
+
+    monkeypatch.setattr(Comparison, "__init__", note_the_model)
+    monkeypatch.setattr(gc, "collect", lambda collect=gc.collect: (collect(), models.append(models[0]())))
+    found = examine(model=tiny_model("qwen3_vl"), device="cpu", dtype="float32", max_turn_tokens=8)
+    assert [found[name].status for name in ("boxes", "engine", "training")] == ["warn", "ok", "ok"], found
+    assert models[-1] is None
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_engine_agrees_in_a_batch_and_ahead_of_itself(tiny_model, architecture):
+    with load(tiny_model(architecture)) as agent:
+        found = Comparison(agent).own_engine()
+    assert f"batches of 3, {0 if architecture == 'qwen3_5' else 7} tokens guessed" in found
+
+
+def test_a_wrong_position_does_not_pass(tiny_model, monkeypatch):
+    def forget_the_position(row):
+        row.tokens_cached += 1
+
+    monkeypatch.setattr("mmagent.backends.local.decoder.Row.advance", forget_the_position)
+    with load(tiny_model("qwen3_vl")) as agent:
+        finding = check("engine", Comparison(agent).own_engine)
+    assert (finding.status, "--lookahead 0" in finding.detail) == ("FAIL", True)
+
+
+def test_a_vllm_server_passes_only_with_the_models_own_log_probs(tiny_model, synced, monkeypatch):  # noqa: F811
+    folder = tiny_model("qwen3_vl")
+    with load(folder) as agent, vllm(folder) as ((_, option), generated):
+        trial = lambda: Comparison(agent).vllm_server(option.partition("=")[2])  # noqa: E731
+        other_model = check("vllm", trial)
+        # The stand-in reports one log-prob for every token, as a model with a blank head would.
+        agent.policy.model.lm_head.weight.data.zero_()
+        uniform = -torch.tensor(agent.policy.model.lm_head.out_features).log().item()
+        monkeypatch.setattr("tests.training.test_vllm.LOG_PROB", uniform)
+        same_model = check("vllm", trial)
+    assert (other_model.status, same_model.status) == ("FAIL", "ok")
+    assert "Serve the same --model" in other_model.detail
+    assert any(body.get("features") for body in generated) and not synced

@@ -3,7 +3,8 @@
 import base64
 import io
 import json
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 from accelerate import Accelerator
@@ -11,8 +12,13 @@ from PIL import Image
 from transformers import AutoTokenizer
 from trl.generation import vllm_client, vllm_generation
 
-from mmagent import InputError
+from mmagent import Agent, InputError
+from mmagent.backends.local.checkpoint import find_checkpoint
+from mmagent.backends.local.policy import LocalPolicy
+from mmagent.policy import complete
+from mmagent.settings import Settings
 from mmagent.training.rl.rollouts import Arena
+from mmagent.training.rl.vllm import VllmEngine, open_server
 from tests.loopback import Reply, serve
 from tests.scripted import answer, call
 from tests.training.rl_setup import write_questions
@@ -22,7 +28,7 @@ LOG_PROB = -0.25
 
 
 @contextmanager
-def vllm(model, patch=32, extra_ids=()):
+def vllm(model, patch=32, extra_ids=(), **settings):
     tokenizer, generated = AutoTokenizer.from_pretrained(model), []
 
     def render(body):
@@ -36,6 +42,7 @@ def vllm(model, patch=32, extra_ids=()):
         seed, cropped = body["sampling_params"]["seed"], "bbox" in tokenizer.decode(body["token_ids"])
         text = answer(("cat", "dog")[seed % 2]) if cropped else call("crop", bbox=[0, 0, 90, 90])
         ids = tokenizer.encode(f"{text} and it runs on", add_special_tokens=False)
+        ids = ids[: config["model_config"]["max_model_len"] - len(body["token_ids"])]
         content = [{"token": f"token_id:{token}", "logprob": LOG_PROB, "top_logprobs": []} for token in ids]
         return {"choices": [{"token_ids": ids, "logprobs": {"content": content}}]}
 
@@ -44,7 +51,12 @@ def vllm(model, patch=32, extra_ids=()):
         (choice,) = generate({"token_ids": ids, "sampling_params": body})["choices"]
         return {"choices": [{**choice, "prompt_token_ids": [*extra_ids, *ids]}]}
 
-    config = {"model_config": {"logprobs_mode": "processed_logprobs", "return_sampling_mask": False}}
+    model_config = {
+        "logprobs_mode": "processed_logprobs",
+        "return_sampling_mask": False,
+        "max_model_len": 4096,
+    }
+    config = {"model_config": model_config | settings, "weight_transfer_config": {"backend": "nccl"}}
     routes = {
         "/v1/models": lambda _: {"data": [{"id": "tiny"}]},
         "/server_info": lambda _: {"vllm_config": config},
@@ -121,6 +133,30 @@ def test_a_server_that_reads_other_prompt_ids_is_refused(tiny_model, tmp_path, s
     questions.write_text("question,answer\nWhat purrs?,cat\nWhat barks?,dog\n")
     with vllm(model, extra_ids=[7]) as (options, _), pytest.raises(InputError, match="other prompt ids"):
         train(model, questions, tmp_path / "out", *options)
+
+
+def test_a_turn_ends_where_the_servers_context_does(tiny_model, synced):
+    checkpoint = find_checkpoint(Settings(model=str(tiny_model("qwen3_vl")), device="cpu"))
+    with vllm(checkpoint.name, max_model_len=40) as ((_, option), generated):
+        engine = partial(
+            VllmEngine, open_server(option.partition("=")[2], 0), checkpoint.config.image_token_id
+        )
+        policy = LocalPolicy(checkpoint.load_model(), checkpoint.family, checkpoint.fingerprint, engine)
+        with closing(policy):
+            reply = complete(policy, "Hi")
+            assert (reply.truncated, reply.prompt_tokens + reply.generated_tokens) == (True, 40)
+            assert generated[0]["sampling_params"]["max_tokens"] == reply.generated_tokens
+            assert Agent(policy).ask("A long question. " * 9).stop_reason == "context_full"
+    assert len(generated) == 1
+
+
+def test_a_server_that_cannot_serve_training_is_refused_at_once(tiny_model, synced):
+    with vllm(tiny_model("qwen3_vl"), logprobs_mode="raw_logprobs") as ((_, option), _):
+        url = option.partition("=")[2]
+        with pytest.raises(InputError, match="--logprobs-mode processed_logprobs"):
+            open_server(url, 0)
+        with pytest.raises(InputError, match="the server's root"):
+            open_server(f"{url}/v1", 0)
 
 
 def test_without_vllm_the_message_says_how_to_get_it(tiny_model, tmp_path):

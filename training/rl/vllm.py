@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -10,25 +11,52 @@ from trl.generation.vllm_client import VLLMClient
 from mmagent.backends.local.engine import Turn, Vocabulary
 from mmagent.backends.local.tokens import TokenTrace
 from mmagent.errors import InputError, MMAgentError, ServiceError, UnavailableError
+from mmagent.policy import ContextFullError
+
+_SERVE = (
+    "VLLM_SERVER_DEV_MODE=1 vllm serve MODEL --enable-scale-out --logprobs-mode processed_logprobs "
+    """--weight-transfer-config '{"backend": "nccl"}'"""
+)
 
 
-def connect(config: Any) -> VLLMClient:
+@dataclass(frozen=True)
+class Server:
+    client: VLLMClient
+    context_length: int
+    """Often far less than the model's own, which few GPUs have the memory for."""
+
+
+def connect(config: Any) -> Server:
     url = config.vllm_server_base_url or f"http://{config.vllm_server_host}:{config.vllm_server_port}"
+    return open_server(url, config.vllm_server_timeout)
+
+
+def open_server(url: str, wait_seconds: float) -> Server:
+    """Checks what TRL would find only once the model has loaded."""
+    # TRL would ask such an address for its health for ever.
+    if url.endswith(("/", "/v1")):
+        raise InputError(f"vLLM at {url}: for RL, give the server's root, as in http://localhost:8000")
     try:
-        client = VLLMClient(base_url=url, connection_timeout=config.vllm_server_timeout)
-        client.get_server_info()  # refused by a server that cannot take weights
+        client = VLLMClient(base_url=url, connection_timeout=wait_seconds)
+        settings = client.get_server_info()  # refused by a server that cannot take weights
+        model = settings["model_config"]
+        fit = settings["weight_transfer_config"] and model["logprobs_mode"] == "processed_logprobs"
+        server = Server(client, model["max_model_len"])
     except ImportError:
         raise UnavailableError('trainer.use_vllm needs vLLM. Run: pip install "trl[vllm]"') from None
     except Exception as error:  # the client raises no narrower kind
         raise ServiceError(f"vLLM at {url}: {error!s:.300}") from None
-    return client
+    if not fit:
+        raise InputError(f"vLLM at {url} was not started for training. Run: {_SERVE}")
+    return server
 
 
 class VllmEngine:
     """TRL's own `generate` is collective, so episodes with different numbers of turns would hang in it."""
 
-    def __init__(self, client: VLLMClient, image_token: int, vocabulary: Vocabulary) -> None:
-        self._client, self._image_token, self._vocabulary = client, image_token, vocabulary
+    def __init__(self, server: Server, image_token: int, vocabulary: Vocabulary) -> None:
+        self._client, self._context_length = server.client, server.context_length
+        self._image_token, self._vocabulary = image_token, vocabulary
         self._banned = vocabulary.banned.tolist()
         self._lock = threading.Lock()
 
@@ -40,6 +68,7 @@ class VllmEngine:
 
     def _take(self, turn: Turn) -> None:
         try:
+            self._fit(turn)
             tokens, log_probs = self._generate(turn)
             with self._lock:
                 self._read(turn, tokens, log_probs)
@@ -49,6 +78,17 @@ class VllmEngine:
             turn.finish(ServiceError(f"vLLM: {error!s:.300}"))
         else:
             turn.finish()
+
+    def _fit(self, turn: Turn) -> None:
+        """Else vLLM would refuse the turn, which is an outage, or cut it off with nothing to say so."""
+        needed = len(turn.row.trace.ids)
+        if needed >= self._context_length:
+            raise ContextFullError(
+                f"the conversation needs {needed:,} tokens, and vLLM holds {self._context_length:,} "
+                "(its --max-model-len)."
+            )
+        room = min(turn.sampling.max_tokens, self._context_length - needed)
+        turn.sampling = replace(turn.sampling, max_tokens=room)
 
     def _generate(self, turn: Turn) -> tuple[Sequence[int], Sequence[float]]:
         trace, sampling = turn.row.trace, turn.sampling
@@ -87,7 +127,7 @@ class VllmEngine:
         return {**features, "mm_placeholders": {**features["mm_placeholders"], "image": runs}}
 
     def _read(self, turn: Turn, tokens: Sequence[int], log_probs: Sequence[float]) -> None:
-        """Stop strings need text, which this route lacks; so whatever follows the action is dropped here."""
+        """A stop string would also cut at a mention of it, so whatever follows the action is dropped here."""
         for token, log_prob in zip(tokens, log_probs, strict=True):
             if turn.cancelled or self._banned[token] or turn.append(token, log_prob, self._vocabulary):
                 return

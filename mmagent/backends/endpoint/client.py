@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300
 DONE = {"done": True}
 
+_OPENAI_HOST = re.compile(r"([a-z]+\.)?api\.openai\.com")  # with a region, or without
 _FAULTS: Mapping[int, ServiceFault] = {401: "bad_key", 403: "bad_key", 408: "timeout", 429: "throttled"}
 
 
@@ -35,13 +37,15 @@ class EndpointError(ServiceError):
 class Client:
     def __init__(self, base_url: str, api_key: str | None) -> None:
         self.address = _public_address(base_url)
-        key = (api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
+        self._is_openai = is_openai(base_url)
+        key = find_key(base_url, api_key)
         if not (key.isascii() and key.isprintable()):
             raise InputError("the API key holds characters that no key has; copy it again")
         keep_secret(key)
         self._openai = openai.OpenAI(
             base_url=base_url,
             api_key=key or "none",
+            default_headers=None if self._is_openai else _without_openai_account(key or "none"),
             max_retries=0,  # the library's retries can be neither cancelled nor applied to a broken stream
             timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
         )
@@ -137,12 +141,37 @@ class Client:
             fault = "bad_key"
         advice = ""
         if fault == "bad_key":
-            advice = " Check MMAGENT_API_KEY (for a judge, MMAGENT_JUDGE_API_KEY) or OPENAI_API_KEY."
+            advice = " Check MMAGENT_API_KEY (for a judge, MMAGENT_JUDGE_API_KEY)"
+            advice += " or OPENAI_API_KEY." if self._is_openai else "; only OpenAI gets OPENAI_API_KEY."
         elif status == 404:
             advice = " Check --model, and that --base-url ends in /v1."
         detail = redact(str(fields.get("message") or fields.get("detail") or body))
         words = " ".join(detail.split())[:400].rstrip(".")
         return EndpointError(f"{self.address} answered {status}: {words}.{advice}", fault, wait)
+
+
+def find_key(base_url: str, api_key: str | None) -> str:
+    """Empty if there is none."""
+    return (api_key or (os.environ.get("OPENAI_API_KEY", "") if is_openai(base_url) else "")).strip()
+
+
+def is_openai(base_url: str) -> bool:
+    """Whether the `OPENAI_*` variables are meant for it: it is OpenAI, or what `OPENAI_BASE_URL` names."""
+    with suppress(httpx2.InvalidURL):
+        url = httpx2.URL(base_url)  # the parser that will make the connection
+        if url.scheme == "https" and _OPENAI_HOST.fullmatch(url.host):
+            return True
+        named = httpx2.URL(os.environ.get("OPENAI_BASE_URL", "").strip())
+        return (url.scheme, url.host, url.port) == (named.scheme, named.host, named.port)
+    return False
+
+
+def _without_openai_account(key: str) -> dict[str, Any]:
+    """Headers in place of those that the library would take from the environment for any server."""
+    custom = (line.partition(":")[0].strip() for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n"))
+    names = ("OpenAI-Organization", "OpenAI-Project", *custom)
+    omitted = {name: openai.omit for name in names if name and name.lower() != "authorization"}
+    return {**omitted, "Authorization": f"Bearer {key}"}
 
 
 def _events(response: httpx2.Response) -> Iterator[object]:

@@ -1,4 +1,4 @@
-"""Attention as plain matrix products, for CPUs on which torch's fused bfloat16 kernel is the slower way."""
+"""Steer attention away from those of torch's fused kernels that suit an agent badly."""
 
 from typing import Any
 
@@ -7,14 +7,21 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from mmagent.backends.local.hardware import cpu_has
+
 _NAME = "mmagent_cpu"
 # With fewer queries the fused kernel wins, and with more keys the scores would outgrow the CPU's cache.
 _MIN_QUERIES, _MAX_KEYS = 32, 2048
 
 
 def choose_attention(device: torch.device, dtype: torch.dtype) -> str | None:
-    """An `attn_implementation`, or None for the library's own. The fused kernel is tuned for AMX."""
-    if device.type != "cpu" or dtype != torch.bfloat16 or torch.cpu._is_amx_tile_supported():
+    """An `attn_implementation`, or None for the library's own."""
+    if device.type == "cuda":
+        # An H100 or B200 would prefer cuDNN, which compiles a plan for each new length, and has decoded
+        # wrongly (pytorch/pytorch#193893). The switch is for the whole process, as in vLLM.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    # A CPU's bfloat16 kernel is tuned for AMX. Without that, plain matrix products are faster.
+    if device.type != "cpu" or dtype != torch.bfloat16 or cpu_has("amx_tile"):
         return None
     AttentionInterface.register(_NAME, _attend)
     AttentionMaskInterface.register(_NAME, sdpa_mask)

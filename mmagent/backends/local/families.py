@@ -38,6 +38,10 @@ class Family(ABC):
     def positions(self, model: Any, ids: torch.Tensor, images: Sequence[ImageInput]) -> torch.Tensor:
         """Position ids from 0 for `ids` [1, length], shaped as the model takes them."""
 
+    @abstractmethod
+    def stock_inputs(self, ids: torch.Tensor, images: Sequence[ImageInput]) -> dict[str, torch.Tensor]:
+        """For a pass that starts from the pixels of one or more `images`, and finds its own positions."""
+
 
 class SmolVLM(Family):
     patch = 1
@@ -63,6 +67,9 @@ class SmolVLM(Family):
 
     def positions(self, model: Any, ids: torch.Tensor, images: Sequence[ImageInput]) -> torch.Tensor:
         return torch.arange(ids.shape[1])[None]
+
+    def stock_inputs(self, ids: torch.Tensor, images: Sequence[ImageInput]) -> dict[str, torch.Tensor]:
+        return {"input_ids": ids, **_joined(images, dim=1)}
 
 
 class QwenVL(Family):
@@ -92,6 +99,14 @@ class QwenVL(Family):
         is_image = (ids == model.config.image_token_id).int()
         positions: torch.Tensor = model.model.get_rope_index(ids, is_image, image_grid_thw=grids)[0]
         return positions  # [3, 1, length]: time, row and column
+
+    def stock_inputs(self, ids: torch.Tensor, images: Sequence[ImageInput]) -> dict[str, torch.Tensor]:
+        is_image = (ids == self.processor.image_token_id).int()
+        return {"input_ids": ids, "mm_token_type_ids": is_image, **_joined(images, dim=0)}
+
+
+def _joined(images: Sequence[ImageInput], dim: int) -> dict[str, torch.Tensor]:
+    return {name: torch.cat([image.tensors[name] for image in images], dim) for name in images[0].tensors}
 
 
 FAMILIES: Mapping[str, type[Family]] = {

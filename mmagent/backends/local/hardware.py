@@ -1,6 +1,8 @@
-"""Choose the device, the dtype and, if the user names none, the model."""
+"""All that differs between devices: the dtype, the default model, threads, and running out of memory."""
 
 import logging
+import threading
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -15,6 +17,8 @@ GPU_MODELS = (
     (11, "Qwen/Qwen3-VL-4B-Instruct"),
     (6, "Qwen/Qwen3-VL-2B-Instruct"),
 )
+
+_mps_lock = threading.RLock()
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -42,7 +46,22 @@ def choose_dtype(name: str | None, device: torch.device) -> torch.dtype:
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     if device.type == "mps":
         return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if cpu_has("avx512_bf16") else torch.float32
+
+
+def cpu_has(feature: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(feature))
+
+
+def exclusive(device: torch.device) -> AbstractContextManager[object]:
+    """Hold it while computing: two threads at once on MPS abort the process (pytorch/pytorch#197805)."""
+    return _mps_lock if device.type == "mps" else nullcontext()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's own allocator raises `OutOfMemoryError`. MPS and NVIDIA's libraries say so in words."""
+    worded = any(words in str(error) for words in ("out of memory", "_STATUS_ALLOC_FAILED"))
+    return isinstance(error, torch.OutOfMemoryError) or (isinstance(error, RuntimeError) and worded)
 
 
 def free_gibibytes(device: torch.device) -> float:

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import torch
 
+from mmagent.backends.local.hardware import cpu_has
+
 Projection: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
 # Packing copies the weights, which is worth a third of a step only while memory is no concern.
@@ -14,7 +16,7 @@ MAX_PACKED_BYTES = 2 << 30
 def can_pack(layers: torch.nn.Module) -> bool:
     weights = list(layers.parameters())
     device, dtype = weights[0].device, weights[0].dtype
-    native = dtype == torch.float32 or (dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported())
+    native = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has("avx512_bf16"))
     small = sum(weight.nbytes for weight in weights) <= MAX_PACKED_BYTES
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and native and small
 
