@@ -191,7 +191,7 @@ def test_the_commands_keep_each_key_to_its_own_server(mmagent, tmp_path):
     write_quiz(tmp_path, 2)
     with endpoint(lambda body: FOUND) as scout, endpoint(lambda body: "2") as reader:
         options = ("--base-url", reader.base_url, "--scout-base-url", scout.base_url, "--tools", "crop")
-        key = {"OPENAI_API_KEY": "the-readers-key"}
+        key = {"MMAGENT_API_KEY": "the-readers-key"}
         asked = mmagent("ask", "What?", "-i", "image.png", *options, env=key)
         assert "[Hand-off, unconfirmed]" in asked.stdout and "Answer: 2" in asked.stdout
         assert {request.headers["authorization"] for request in scout.requests} == {"Bearer none"}

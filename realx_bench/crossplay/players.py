@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mmagent import starter
-from mmagent.backends.choose import NO_KEY, ModelChoice, choose_model
+from mmagent.backends.choose import ModelChoice, choose_model
 from mmagent.errors import InputError
 from mmagent.files import read_config, read_text
 from mmagent.protocol.profile import Profile
@@ -118,12 +118,13 @@ def _from_file(path: Path, settings: Settings) -> Settings:
         checked = Settings.resolve(**values)
     except InputError as error:
         raise InputError(f"{path}: {str(error).removeprefix('--')}") from None
-    own = dict.fromkeys(("model", "adapter", "base_url")) | {name: getattr(checked, name) for name in values}
+    own: dict[str, Any] = dict.fromkeys(("model", "adapter", "base_url"))
+    own |= {name: getattr(checked, name) for name in values}
     for name in ("model", "adapter", "profile"):
         if own.get(name) and os.path.exists(beside := path.parent / str(own[name])):  # noqa: PTH110
             own[name] = str(beside)
     if variable and not os.environ.get(str(variable)):
         raise InputError(f"{path}: {_KEY_VARIABLE} must be the name of a variable that is set")
-    # The command's own key, which may be OPENAI_API_KEY, is for --base-url alone.
-    shared_key = settings.api_key if own["base_url"] == settings.base_url else NO_KEY
+    # The command's own key is for --base-url alone.
+    shared_key = settings.api_key if own["base_url"] == settings.base_url else None
     return replace(settings, **own, api_key=os.environ[str(variable)] if variable else shared_key)

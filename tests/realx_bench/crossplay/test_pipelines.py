@@ -89,14 +89,14 @@ def test_an_interrupted_run_resumes_and_a_changed_one_is_refused(tmp_path):
 
 
 def test_a_players_file_keeps_the_commands_key_from_its_server(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "the-usual-key")
     monkeypatch.setenv("THEIRS", "their-own-key")
     with endpoint([]) as ours, endpoint([]) as bare, endpoint([]) as keyed:
         files = {"ours": (ours, ""), "bare": (bare, ""), "keyed": (keyed, "api_key_variable: THEIRS")}
         for name, (server, line) in files.items():
             (tmp_path / f"{name}.yml").write_text(f"base_url: {server.base_url}\n{line}")
         with open_players(
-            [str(tmp_path / f"{name}.yml") for name in files], Settings(base_url=ours.base_url)
+            [str(tmp_path / f"{name}.yml") for name in files],
+            Settings(base_url=ours.base_url, api_key="the-usual-key"),
         ):
             keys = [server.requests[0].headers["authorization"] for server in (ours, bare, keyed)]
     assert keys == ["Bearer the-usual-key", "Bearer none", "Bearer their-own-key"]
