@@ -10,6 +10,7 @@ from typing import Any
 
 from mmagent.errors import InputError
 from mmagent.files import read_config, write_json
+from mmagent.folders import require_unused
 from mmagent.protocol.profile import Profile
 from mmagent.training.recipe import CommonRecipe
 
@@ -52,8 +53,8 @@ class RunFolder:
         (checkpoint / _SEAL).touch()
 
     def check_usable(self) -> None:
-        if not (self.path / RECORD).is_file() and any(self.path.glob("[!.]*")):
-            raise InputError(f"--out {self.path}: it is not empty, and is not a training run; choose another")
+        if not (self.path / RECORD).is_file():
+            require_unused(self.path, "a training run")
 
     def begin(self, recipe: CommonRecipe, profile: Profile, **facts: object) -> None:
         """Until there are weights to lose, settings may change, as after a bad row or too large a batch."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
+from mmagent.backends.local.link import copy_link
 from mmagent.errors import InputError
 from mmagent.files import check_writable, replacing
 from mmagent.settings import Settings
@@ -21,5 +22,7 @@ def merge(adapter: str, out: Path, model: str | None = None) -> None:
     merged = checkpoint.load_model().to(stored_dtype)
     with replacing(out.resolve()) as partial:
         merged.save_pretrained(partial)
+        if checkpoint.latent:
+            copy_link(checkpoint.latent.folder, partial)
         checkpoint.family.processor.save_pretrained(partial)
         choice_of(checkpoint).profile(settings).save(partial)

@@ -14,7 +14,7 @@ from typing import Any
 
 from mmagent.errors import InputError, MMAgentError, redact
 from mmagent.files import read_config, write_atomically, write_json
-from mmagent.realx_bench.run import hold
+from mmagent.folders import locked, require_unused
 from mmagent.training.recipe import find_recipe, unknown_key
 
 FORMAT = 1
@@ -75,9 +75,9 @@ def _stage(source: str, name: str, command: object, values: Mapping[str, str]) -
 
 def run_pipeline(stages: Sequence[Stage], out: Path, processes: int, announce: Callable[[str], None]) -> None:
     """What each stage prints on stdout is shown, and kept in `out/reports`."""
-    if not (out / RECORD).is_file() and any(out.glob("[!.]*")):
-        raise InputError(f"--out {out}: it is not empty, and is not a pipeline's folder; choose another")
-    with hold(out):
+    if not (out / RECORD).is_file():
+        require_unused(out, "a pipeline's folder")
+    with locked(out):
         earlier, done = _read_record(out), []
         write_json(out / RECORD, {"format": FORMAT, "stages": earlier})
         for index, stage in enumerate(stages):

@@ -1,12 +1,14 @@
 """The three stages as one run, with one schedule and one line of checkpoints."""
 
 import logging
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from mmagent.backends.local.link import HybridLink
+from mmagent.backends.local.link import HybridLink, save_donors
 from mmagent.errors import InputError
 from mmagent.training.latent.objective import Batch, Objective
 from mmagent.training.processes import by_first_process
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 _PAIRS_KEPT = 1 << 17
 _PAIRS_IN_AN_UPDATE = 256
 _CLOSE_WEIGHT = 2.0
+_DONORS, _DONOR_PASSES = 24, 8
 
 
 class LatentTrainer(FeatureTrainer):
@@ -65,7 +68,7 @@ class LatentTrainer(FeatureTrainer):
         objective, words = self._objective, inputs["words"]
         # Evaluation follows the step that it judges.
         conditioned = self.state.global_step - (not self.model.training) >= self._format_steps
-        slots = self._own_latents(model, inputs) if conditioned else objective.embed(words)
+        slots = self._own_latents(model, inputs, self._latent.passes - 1 if conditioned else 0)
         states = objective.states(model, inputs, slots)
         weights = (self._latent.span_weight, _CLOSE_WEIGHT) if conditioned else (1.0, 1.0)
         text_loss = objective.cross_entropy(inputs, states, *weights)
@@ -76,11 +79,22 @@ class LatentTrainer(FeatureTrainer):
             metrics["link_loss"].append(link_loss.item())
         return text_loss + conditioned * link_loss  # DDP wants a gradient for each parameter, if only zero
 
-    def _own_latents(self, model: Any, batch: Batch) -> torch.Tensor:
-        """Each pass feeds the next what the link made of it. Only the last of them keeps its gradient."""
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        super().save_model(output_dir, _internal_call)
+        if self.args.should_save:
+            folder = Path(output_dir or str(self.args.output_dir))
+            self._link.save(folder)
+            if not _internal_call:  # a checkpoint can do without them
+                save_donors(folder, self._donors())
+
+    def _own_latents(self, model: Any, batch: Batch, passes: int) -> torch.Tensor:
+        """Each pass feeds the next what the link made of it, so one more step is as decoding would make it.
+
+        Only the last pass keeps its gradient.
+        """
         objective, early = self._objective, batch["early"]
         slots = objective.embed(batch["words"])
-        for passes_left in reversed(range(self._latent.passes - 1)):
+        for passes_left in reversed(range(passes)):
             with torch.set_grad_enabled(torch.is_grad_enabled() and not passes_left):
                 slots = objective.latents(early, objective.states(model, early, slots))
         return slots
@@ -110,19 +124,30 @@ class LatentTrainer(FeatureTrainer):
     def _link_pairs(self) -> list[torch.Tensor]:
         log.info("Stage 2: reading the data once, to fit the link.")
         objective, pairs, count = self._objective, [], 0
-        self.model.eval()
-        for row in self.train_dataset.shuffle(self.args.seed, keep_in_memory=True):  # type: ignore[union-attr]
-            if row["words"] and count < _PAIRS_KEPT:
-                batch = self._prepare_inputs(self.data_collator([row]))
-                early, words = batch["early"], batch["words"]
-                states = objective.states(self.model, early, objective.embed(words))
-                pairs.append(objective.pairs(early, states, words))
-                count += len(words)
+        for batch in self._rows_with_spans():
+            early, words = batch["early"], batch["words"]
+            states = objective.states(self.model, early, objective.embed(words))
+            pairs.append(objective.pairs(early, states, words))
+            if (count := count + len(words)) >= _PAIRS_KEPT:
+                break
         return [torch.cat(column) for column in zip(*pairs, strict=True)]
 
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        super()._save(output_dir, state_dict)
-        self._link.save(Path(output_dir or str(self.args.output_dir)))
+    @torch.no_grad()
+    def _donors(self) -> list[torch.Tensor]:
+        """The first span of each of a few rows."""
+        donors, config = [], self._link.config
+        for batch in islice(self._rows_with_spans(), _DONORS):
+            ids = batch["input_ids"][0].tolist()
+            steps = ids.index(config.close_id) - ids.index(config.open_id) - 1
+            donors.append(self._own_latents(self.model, batch, min(steps, _DONOR_PASSES))[:steps])
+        return donors
+
+    def _rows_with_spans(self) -> Iterator[Batch]:
+        """One at a time, in a random order, for a model with its dropout off."""
+        self.model.eval()
+        table: Any = self.train_dataset
+        rows = table.shuffle(self.args.seed, keep_in_memory=True)
+        return (self._prepare_inputs(self.data_collator([row])) for row in rows if row["words"])
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         super()._load_from_checkpoint(resume_from_checkpoint, model)

@@ -13,12 +13,13 @@ from peft import get_peft_model
 from transformers import set_seed
 
 from mmagent.agent import Agent
+from mmagent.assembly import refuse_partners
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
 from mmagent.errors import InputError, MMAgentError, redact
+from mmagent.folders import locked
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy
-from mmagent.realx_bench.run import hold
 from mmagent.realx_bench.runner import Progress
 from mmagent.scoring import Scorer
 from mmagent.settings import Settings
@@ -51,6 +52,8 @@ def train_rl(
     config = make_config(recipe, folder.checkpoints)
     settings = _for_sampling(settings, config, datasets)
     rewarder, checkpoint = Rewarder(recipe.reward, scorer), find_checkpoint(settings)
+    if checkpoint.latent and config.use_vllm:
+        raise InputError("trainer.use_vllm: the model thinks in latent steps, which vLLM cannot take")
     choice = choice_of(checkpoint)
     with ExitStack() as stack:
         # Its policy is never loaded: it describes the run, and owns the tools.
@@ -59,7 +62,7 @@ def train_rl(
 
         def begin() -> bool:
             folder.check_usable()
-            stack.enter_context(hold(folder.path))
+            stack.enter_context(locked(folder.path))
             for dataset in () if folder.finished else datasets:
                 check_tasks(dataset, recipe.skip_bad_rows, progress)
             facts = _facts(agent, datasets, rewarder)
@@ -96,8 +99,13 @@ def train_rl(
 
 
 def _for_sampling(settings: Settings, config: Any, datasets: Sequence[Dataset]) -> Settings:
+    refuse_partners(settings, "RL")
     if not (settings.model or settings.adapter):
         raise InputError("pass --adapter to go on from a cold start, or --model to begin without one")
+    if settings.intervene:
+        raise InputError(
+            "--intervene is for evaluation; RL would learn from thoughts that are not the model's"
+        )
     elsewhere = {
         "base_url": "trainer.use_vllm=true",
         "temperature": "trainer.temperature",
@@ -134,6 +142,7 @@ def _facts(agent: Agent, datasets: Sequence[Dataset], rewarder: Rewarder) -> dic
             "revision": model["revision"],
             "dtype": model["dtype"],
             "adapter": model["adapter"] and model["adapter"]["revision"],
+            **({"latent": model["latent"]} if "latent" in model else {}),
         },
         "harness": {key: value for key, value in agent.harness.items() if key != "version"},
         "data": [dataset.revision for dataset in datasets],

@@ -13,6 +13,7 @@ from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 from mmagent.backends.local.features import encoder_outputs
+from mmagent.backends.local.link import copy_link, replaying
 from mmagent.errors import InputError, redact
 from mmagent.training.arguments import trainer_config
 from mmagent.training.batches import IGNORED, collate, labelled_only
@@ -87,6 +88,11 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
         for name, value in self._monitor.measurements():
             log_metric(name, value)
         return [rollout.reward.value for rollout in self._rollouts]
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        super().save_model(output_dir, _internal_call)
+        if self.args.should_save and (latent := self._arena.checkpoint.latent):
+            copy_link(latent.folder, Path(output_dir or str(self.args.output_dir)))  # RL leaves it frozen
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         sampler: Any = super()._get_train_sampler(dataset)
@@ -182,7 +188,12 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
         features = [view.to(device, copy=True) for view in inputs.pop("views")]  # out of inference mode
         inputs = {name: tensor.to(device) for name, tensor in inputs.items()}
         inputs |= {"output_router_logits": True} if with_router_logits else {}
-        with self.accelerator.autocast(), labelled_only(self._sampler.model, inputs["labels"]) as labels:
+        latents = [rollout.trace.latents if rollout.trace else {} for rollout in rollouts]
+        with (
+            self.accelerator.autocast(),
+            replaying(self._sampler, latents, inputs["input_ids"]),
+            labelled_only(self._sampler.model, inputs["labels"]) as labels,
+        ):
             return model(
                 **inputs,
                 shift_labels=labels,

@@ -14,7 +14,7 @@ from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
 from mmagent.backends.local.tokens import ChatEncoder
 from mmagent.errors import InputError
-from mmagent.realx_bench.run import hold
+from mmagent.folders import locked
 from mmagent.realx_bench.runner import Progress
 from mmagent.settings import Settings
 from mmagent.training.arguments import dtype_name
@@ -73,7 +73,7 @@ class SftRun:
     def _begin(self, stack: ExitStack) -> dict[str, int] | None:
         """Hold the folder, and count the rows. None if there is nothing left to do."""
         self.folder.check_usable()
-        stack.enter_context(hold(self.folder.path))
+        stack.enter_context(locked(self.folder.path))
         data = {name: _survey(sources) for name, sources in self._sources.items()}
         model = {key: self.checkpoint.fingerprint[key] for key in ("revision", "dtype")}
         self.folder.begin(self.recipe, self.profile, model=model, data=data, processes=self.config.world_size)

@@ -17,6 +17,7 @@ from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
 from mmagent import starter
+from mmagent.backends.local import link
 from mmagent.backends.local.attention import choose_attention
 from mmagent.backends.local.families import FAMILIES, Family
 from mmagent.backends.local.hardware import (
@@ -26,6 +27,7 @@ from mmagent.backends.local.hardware import (
     choose_dtype,
     free_gibibytes,
 )
+from mmagent.backends.local.latent import LatentSetup, find_latent
 from mmagent.backends.local.policy import LocalPolicy
 from mmagent.errors import InputError, MMAgentError, require_extra
 from mmagent.files import read_config
@@ -49,6 +51,7 @@ class Checkpoint:
     dtype: torch.dtype
     adapter: Path | None
     lookahead: int = Settings.lookahead
+    latent: LatentSetup | None = None
 
     @property
     def description(self) -> str:
@@ -65,7 +68,13 @@ class Checkpoint:
         return {"patch": self.family.patch}
 
     def load(self) -> LocalPolicy:
-        return LocalPolicy(self.load_model().eval(), self.family, self.fingerprint, lookahead=self.lookahead)
+        return LocalPolicy(
+            self.load_model().eval(),
+            self.family,
+            self.fingerprint,
+            lookahead=self.lookahead,
+            latent=self.latent,
+        )
 
     def load_model(self, **options: Any) -> Any:
         """The transformers model, with the adapter inside it. `options` go to `from_pretrained`."""
@@ -73,6 +82,8 @@ class Checkpoint:
         options = {"dtype": self.dtype, "device_map": self.device, "attn_implementation": attention} | options
         with _explained(f"--model {self.name}"):
             model = transformers.AutoModelForImageTextToText.from_pretrained(self.name, **options)
+        if self.latent:
+            self.latent.link.install(model)
         if self.adapter is None:
             return model
         tuned = self.add_adapter(model)
@@ -94,6 +105,7 @@ class Checkpoint:
             "revision": _digest(folder) if folder.is_dir() else _commit(self.name),
             "adapter": self.adapter and {"name": self.adapter.name, "revision": _digest(self.adapter)},
             "dtype": str(self.dtype).removeprefix("torch."),
+            **({"latent": self.latent.fingerprint} if self.latent else {}),
         }
 
 
@@ -123,7 +135,8 @@ def find_checkpoint(settings: Settings) -> Checkpoint:
             )
         family = FAMILIES[config.model_type](transformers.AutoProcessor.from_pretrained(name))
     dtype = choose_dtype(settings.dtype, device)
-    return Checkpoint(name, config, family, device, dtype, adapter, settings.lookahead)
+    latent = find_latent(settings, [folder for folder in (adapter, Path(name)) if folder])
+    return Checkpoint(name, config, family, device, dtype, adapter, settings.lookahead, latent)
 
 
 @torch.no_grad()
@@ -152,7 +165,9 @@ def _find_adapter(name: str) -> Path:
         folder = starter.FOLDER
     elif not folder.exists():
         with _explained(f"--adapter {name}"):
-            folder = Path(snapshot_download(name, allow_patterns=["adapter_*", profile.FILE_NAME]))
+            folder = Path(
+                snapshot_download(name, allow_patterns=["adapter_*", *link.FILES, profile.FILE_NAME])
+            )
     if not (folder / ADAPTER_CONFIG).is_file():
         raise InputError(f"--adapter {name}: not a folder with an {ADAPTER_CONFIG}")
     return folder.resolve()

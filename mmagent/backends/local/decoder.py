@@ -12,6 +12,7 @@ from transformers.cache_utils import Cache, DynamicCache
 from mmagent.backends.local.cache import BatchCache, fork
 from mmagent.backends.local.families import Family
 from mmagent.backends.local.features import FeatureCache, encoder_outputs
+from mmagent.backends.local.link import replaying
 from mmagent.backends.local.projections import Projection, can_pack, project
 from mmagent.backends.local.step import LeanStep, layer_kinds
 from mmagent.backends.local.tokens import TokenTrace
@@ -59,21 +60,21 @@ class Decoder:
         self._recent_prompts: OrderedDict[object, tuple[Row, torch.Tensor]] = OrderedDict()
 
     def prefill(self, row: Row) -> torch.Tensor:
-        """Take in the rest of the row's trace, and return the logits [1, vocabulary] that follow it."""
-        if row.tokens_cached:
+        """Take in the rest of the row's trace, and return its last hidden state [1, width]."""
+        if row.tokens_cached or row.trace.latents:
             return self._extend(row)
         # Several samples of one question start from one pass over it.
         key = (tuple(row.trace.ids), tuple(image.key for image in row.trace.images))
         if key not in self._recent_prompts:
             first = Row(row.trace)
-            logits = self._extend(first)
-            self._recent_prompts[key] = (replace(first, trace=TokenTrace()), logits)
+            state = self._extend(first)
+            self._recent_prompts[key] = (replace(first, trace=TokenTrace()), state)
             if len(self._recent_prompts) > self._prompts_kept:
                 self._recent_prompts.popitem(last=False)
-        shared, logits = self._recent_prompts[key]
+        shared, state = self._recent_prompts[key]
         assert shared.cache is not None
         vars(row).update(vars(shared), trace=row.trace, cache=fork(shared.cache))
-        return logits
+        return state
 
     def join(self, row: Row) -> None:
         assert row.cache is not None
@@ -88,7 +89,7 @@ class Decoder:
         self.rows.pop()
 
     def step(self, guesses: Sequence[Sequence[int]]) -> torch.Tensor:
-        """Feed each row's last token and its guesses, and return logits [rows, tokens, vocabulary].
+        """Feed each row's last token and its guesses, and return the hidden states [rows, tokens, width].
 
         The rows stay where they were: `advance` each by the tokens that it keeps.
         """
@@ -98,9 +99,14 @@ class Decoder:
         starts = torch.tensor([[row.next_position] for row in self.rows], device=device)
         positions = starts + torch.arange(tokens, device=device)
         inputs = self._model.get_input_embeddings()(ids)
+        for index, row in enumerate(self.rows):
+            if (latent := row.trace.latents.get(row.tokens_cached)) is not None:
+                inputs[index, 0] = latent
         mask = self._batch.begin_step([row.tokens_cached for row in self.rows], inputs)
-        hidden = self._layers(inputs, positions, mask, self._batch)
-        logits: torch.Tensor = self._head(hidden.flatten(0, 1)).unflatten(0, ids.shape)
+        return self._layers(inputs, positions, mask, self._batch)
+
+    def logits(self, states: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self._head(states.flatten(0, -2)).unflatten(0, states.shape[:-1])
         return logits
 
     def abandon_batch(self) -> None:
@@ -116,16 +122,20 @@ class Decoder:
         positions = self._family.positions(self._model, ids, images) + row.next_position
         if row.cache is None:
             row.cache = DynamicCache(config=self._model.config)
-        hidden = self._model.model(
-            input_ids=ids.to(self._model.device),
-            position_ids=positions.to(self._model.device),
-            mm_encoder_outputs=encoder_outputs([self.features.get(image) for image in images]),
-            cache=row.cache,
-            use_cache=True,
-        ).last_hidden_state
+        features = encoder_outputs([self.features.get(image) for image in images])
+        start = row.tokens_cached
+        latents = {place - start: latent for place, latent in row.trace.latents.items() if place >= start}
+        with replaying(self._model, [latents], ids):
+            hidden: torch.Tensor = self._model.model(
+                input_ids=ids.to(self._model.device),
+                position_ids=positions.to(self._model.device),
+                mm_encoder_outputs=features,
+                cache=row.cache,
+                use_cache=True,
+            ).last_hidden_state
         row.tokens_cached, row.images_cached = len(row.trace.ids), len(row.trace.images)
         row.next_position = int(positions.max()) + 1
-        return self._head(hidden[:, -1])
+        return hidden[:, -1].clone()
 
     @cached_property
     def _head(self) -> Projection:

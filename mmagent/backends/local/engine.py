@@ -8,14 +8,18 @@ import threading
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Protocol
 
 import torch
 from tokenizers.decoders import DecodeStream
 
+from mmagent.asides.latent_span import CLOSE, OPEN, Exit
 from mmagent.backends.local.decoder import Decoder, Row
+from mmagent.backends.local.latent import LatentMode
 from mmagent.backends.local.lookahead import SYNTAX, Lookahead
 from mmagent.backends.local.sampler import likeliest, sample
+from mmagent.backends.local.threads import dismiss_workers
 from mmagent.errors import MMAgentError, ServiceError
 from mmagent.policy import Alternatives, Sampling
 from mmagent.settings import Settings
@@ -32,6 +36,7 @@ class Vocabulary:
     banned: torch.Tensor
     """True for each token that must never be sampled."""
     end_ids: Collection[int]
+    latent: LatentMode | None = None
 
 
 @dataclass(eq=False)
@@ -50,6 +55,8 @@ class Turn:
     tokens: int = 0
     images_encoded: int = 0
     alternatives: list[Alternatives] = field(default_factory=list)
+    exits: list[Exit] = field(default_factory=list)
+    """Why each of its latent spans ended."""
 
     def __post_init__(self) -> None:
         self.random = random.Random(self.sampling.seed)
@@ -61,11 +68,20 @@ class Turn:
         self.tokens += 1
         if token in vocabulary.end_ids:
             return True
-        if piece := self.detokenizer.step(vocabulary.tokenizer, token):
-            self.text += piece
-            self.pieces.put(piece)
+        opens = vocabulary.latent is not None and token == vocabulary.latent.ids.open_id
+        if piece := OPEN if opens else self.detokenizer.step(vocabulary.tokenizer, token):
+            self._say(piece)
             if ">" in piece and self.sampling.turn_end(self.text) is not None:
                 return True
+        self.truncated = self.tokens >= self.sampling.max_tokens
+        return self.truncated
+
+    def count_latent(self, ending: Exit | None) -> bool:
+        """For a latent step, or the anchor that ends its span. Returns whether the turn is over."""
+        self.tokens += 1
+        if ending:
+            self.exits.append(ending)
+            self._say(CLOSE)
         self.truncated = self.tokens >= self.sampling.max_tokens
         return self.truncated
 
@@ -73,6 +89,10 @@ class Turn:
         self.error = error
         self.done.set()
         self.pieces.put(None)
+
+    def _say(self, piece: str) -> None:
+        self.text += piece
+        self.pieces.put(piece)
 
 
 class TurnTaker(Protocol):
@@ -96,8 +116,10 @@ class Engine:
         self._capacity = MAX_BATCH
         self._thread = threading.Thread(target=self._run, name="mmagent-engine", daemon=True)
         self._thread.start()
+        dismiss_workers()
 
     def submit(self, turn: Turn) -> None:
+        dismiss_workers()
         with self._wake:
             if self._closed:
                 raise ServiceError("the model has been closed")
@@ -149,36 +171,79 @@ class Engine:
     def _admit(self, turn: Turn) -> None:
         self._lookahead.learn(turn.row.trace.ids, turn.row.tokens_cached)
         encodings = self._decoder.features.encodings
-        logits = self._decoder.prefill(turn.row)
+        state = self._decoder.prefill(turn.row)
         turn.images_encoded += self._decoder.features.encodings - encodings
         if not turn.sampling.max_tokens:
             turn.finish()
             return
         self._decoding[turn.row] = turn
         self._decoder.join(turn.row)
-        self._choose([turn], logits)
+        self._go_on([turn], state, self._decoder.logits(state))
 
     def _step(self) -> None:
         """Each row samples one token, and one more for each guess that proves right."""
         turns = [self._decoding[row] for row in self._decoder.rows]
         guesses = self._lookahead.guess([turn.row.trace.ids for turn in turns])
-        logits = self._decoder.step(guesses)
+        if latent := self._vocabulary.latent:  # a slot's input is not known ahead of its time
+            guesses = [list(takewhile(latent.ids.slot_id.__ne__, guess)) for guess in guesses]
+        states = self._decoder.step(guesses)
+        needs_head = any(guesses) or not all(map(self._is_latent, turns))
+        logits = self._decoder.logits(states) if needs_head else states[..., :0]
         on_track, column = list(range(len(turns))), 0
         while on_track:
             for index in on_track:
                 turns[index].row.advance()
-            self._choose([turns[index] for index in on_track], logits[on_track, column])
+            self._go_on(
+                [turns[index] for index in on_track], states[on_track, column], logits[on_track, column]
+            )
             on_track = [
                 index
                 for index in on_track
-                if not turns[index].done.is_set()
+                if self._decoding.get(turns[index].row) is turns[index]
                 and guesses[index][column : column + 1] == turns[index].row.trace.ids[-1:]
             ]
             column += 1
 
+    def _is_latent(self, turn: Turn) -> bool:
+        return self._vocabulary.latent is not None and self._vocabulary.latent.is_open(turn.row.trace)
+
+    def _go_on(self, turns: Sequence[Turn], states: torch.Tensor, logits: torch.Tensor) -> None:
+        inside = [index for index, turn in enumerate(turns) if self._is_latent(turn)]
+        if inside:
+            self._think([turns[index] for index in inside], states[inside])
+            outside = [index for index in range(len(turns)) if index not in inside]
+            turns, logits = [turns[index] for index in outside], logits[outside]
+        if turns:
+            self._choose(turns, logits)
+
+    def _think(self, turns: Sequence[Turn], states: torch.Tensor) -> None:
+        latent = self._vocabulary.latent
+        assert latent is not None
+        endings = latent.advance([turn.row.trace for turn in turns], states)
+        for turn, ending in zip(turns, endings, strict=True):
+            self._lookahead.learn(turn.row.trace.ids, len(turn.row.trace.ids) - 1)
+            over = turn.count_latent(ending)
+            if ending and latent.rewrites_spans:
+                self._read_again(turn, over)
+            elif over:
+                self._retire(turn)
+
+    def _read_again(self, turn: Turn, over: bool) -> None:
+        """Its trace has changed under its cache."""
+        self._decoder.leave(turn.row)
+        del self._decoding[turn.row]
+        turn.row.forget()
+        if over:
+            turn.finish()
+        else:
+            with self._wake:
+                self._waiting.appendleft(turn)
+
     def _choose(self, turns: Sequence[Turn], logits: torch.Tensor) -> None:
         draws = [turn.random.random() for turn in turns]
-        tokens, log_probs = sample(logits, self._vocabulary.banned, [turn.sampling for turn in turns], draws)
+        latent = self._vocabulary.latent
+        banned = latent.bans([turn.text for turn in turns]) if latent else self._vocabulary.banned
+        tokens, log_probs = sample(logits, banned, [turn.sampling for turn in turns], draws)
         for index, (turn, token, log_prob) in enumerate(zip(turns, tokens, log_probs, strict=True)):
             if math.isnan(log_prob):
                 self._retire(turn, ServiceError("the model's logits overflowed; try --dtype float32"))

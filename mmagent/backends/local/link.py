@@ -1,7 +1,7 @@
 """The HybridLink, which turns a hidden state into the next input, and the tokens that bound its spans."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,8 @@ from mmagent.errors import InputError
 from mmagent.files import read_config, write_atomically, write_json
 
 FORMAT = 1
-CONFIG, WEIGHTS = "hybrid_link.json", "hybrid_link.safetensors"
+CONFIG, WEIGHTS, DONORS = "hybrid_link.json", "hybrid_link.safetensors", "hybrid_donors.safetensors"
+FILES = (WEIGHTS, DONORS, CONFIG)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +69,7 @@ class HybridLink(nn.Module):
         """Write the anchors' rows into the model's tables, where they then act as any other token."""
         embeddings, head, config = model.get_input_embeddings().weight, model.lm_head.weight, self.config
         if embeddings.shape[1] != config.width or max(*config.anchor_ids, config.slot_id) >= len(embeddings):
-            raise InputError(f"its {CONFIG} was trained for another model")
+            raise InputError(f"the adapter's {CONFIG} was trained for another model than --model")
         embeddings[config.anchor_ids] = self.input_anchors.to(embeddings)
         head[config.anchor_ids] = self.head_anchors.to(head)
 
@@ -94,6 +95,42 @@ class HybridLink(nn.Module):
         except (OSError, RuntimeError, safetensors.SafetensorError):
             raise InputError(f"{folder / WEIGHTS}: it is missing, damaged, or not this link's") from None
         return link.float()
+
+
+def save_donors(folder: Path, spans: Sequence[torch.Tensor]) -> None:
+    """Spans [steps, width] of a few training items, for interventions to put in place of the model's own."""
+    named = {f"{number:03}": span.half().cpu() for number, span in enumerate(spans)}
+    write_atomically(folder / DONORS, safetensors.torch.save(named))
+
+
+def load_donors(folder: Path, width: int) -> list[torch.Tensor]:
+    spans: list[torch.Tensor] = []
+    with suppress(OSError, safetensors.SafetensorError):
+        named = safetensors.torch.load((folder / DONORS).read_bytes())
+        spans = [named[name].float() for name in sorted(named)]
+    if not spans or any(span.shape[1:] != (width,) or not len(span) for span in spans):
+        raise InputError(
+            f"--intervene: {folder / DONORS} is missing or damaged; finished training leaves one"
+        )
+    return spans
+
+
+def copy_link(source: Path, folder: Path) -> None:
+    for name in FILES:
+        if (source / name).is_file():
+            write_atomically(folder / name, (source / name).read_bytes())
+
+
+def replaying(
+    model: Any, latents: Sequence[Mapping[int, torch.Tensor]], ids: torch.Tensor
+) -> AbstractContextManager[None]:
+    """Feed each row of `ids` [rows, length] the latents that were recorded for it, by place, as constants."""
+    if not any(latents):
+        return nullcontext()
+    where = torch.zeros(ids.shape, dtype=torch.bool, device=model.device)
+    for row, recorded in zip(where, latents, strict=True):
+        row[list(recorded)] = True
+    return substituted(model, where, torch.stack([row[place] for row in latents for place in sorted(row)]))
 
 
 @contextmanager

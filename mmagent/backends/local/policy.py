@@ -14,6 +14,7 @@ import torch
 from mmagent.backends.local.decoder import Decoder, Row
 from mmagent.backends.local.engine import Engine, Turn, TurnTaker, Vocabulary
 from mmagent.backends.local.families import Family
+from mmagent.backends.local.latent import LatentMode, LatentSetup
 from mmagent.backends.local.tokens import ChatEncoder, Prompt, TokenTrace
 from mmagent.policy import ContextFullError, Message, Reply, Sampling
 from mmagent.settings import Settings
@@ -28,6 +29,7 @@ class LocalPolicy:
         fingerprint: Mapping[str, Any],
         make_engine: Callable[[Vocabulary], TurnTaker] | None = None,
         lookahead: int = Settings.lookahead,
+        latent: LatentSetup | None = None,
     ) -> None:
         self.model = model
         self.fingerprint = fingerprint
@@ -40,7 +42,9 @@ class LocalPolicy:
         banned = torch.arange(model.lm_head.out_features) >= len(self.encoder.tokenizer)
         banned[list(self.encoder.control_ids - self.end_ids)] = True
         tokenizer = copy.deepcopy(self.encoder.tokenizer.backend_tokenizer)
-        vocabulary = Vocabulary(tokenizer, banned.to(model.device), self.end_ids)
+        banned = banned.to(model.device)
+        self.latent = LatentMode(latent, model, banned) if latent else None
+        vocabulary = Vocabulary(tokenizer, banned, self.end_ids, self.latent)
         self.engine = (
             make_engine(vocabulary) if make_engine else Engine(Decoder(model, family), vocabulary, lookahead)
         )
@@ -78,9 +82,16 @@ class LocalConversation:
             yield prompt.opening
         yield from self._stream(turn, stop)
         written = [token for token in self.trace.ids[start:] if token not in policy.end_ids]
-        text = prompt.opening + policy.encoder.decode(written)
-        alternatives = tuple(turn.alternatives)
-        return Reply(text, turn.truncated, turn.tokens, len(prompt.ids), turn.images_encoded, alternatives)
+        latent, decode = policy.latent, policy.encoder.decode
+        return Reply(
+            prompt.opening + (latent.text(written, decode) if latent else decode(written)),
+            turn.truncated,
+            turn.tokens,
+            len(prompt.ids),
+            turn.images_encoded,
+            tuple(turn.alternatives),
+            latent.spans(self.trace, start, turn.exits, decode) if latent else (),
+        )
 
     def recite(self, text: str, stop: Stop) -> Reply:
         prompt, start = self._next_prompt(reply=text), len(self.trace.ids)

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from mmagent.backends.local.families import Family, ImageInput
 from mmagent.policy import Message, View
 from mmagent.protocol.inert import PROTOCOL_TAGS, control_pattern, defuse
@@ -29,6 +31,8 @@ class TokenTrace:
     log_probs: list[float] = field(default_factory=list)
     """Of sampled tokens, over the whole vocabulary at the sampling temperature (1 if greedy); else 0."""
     images: list[ImageInput] = field(default_factory=list)
+    latents: dict[int, torch.Tensor] = field(default_factory=dict)
+    """By place: the vector that the model was fed there, in place of the id's embedding."""
 
     def read(self, ids: Sequence[int], images: Sequence[ImageInput] = ()) -> None:
         self.ids += ids
@@ -40,6 +44,10 @@ class TokenTrace:
         self.ids.append(token)
         self.sampled.append(True)
         self.log_probs.append(log_prob)
+
+    def think(self, slot_id: int, latent: torch.Tensor) -> None:
+        self.latents[len(self.ids)] = latent
+        self.read([slot_id])
 
     def copy(self) -> "TokenTrace":
         return TokenTrace(**{name: copy.copy(values) for name, values in vars(self).items()})

@@ -1,0 +1,193 @@
+"""Latent reasoning on real SmolVLM-256M, beside text and no thought. Run it again to resume.
+
+Every arm goes on from the starter, with the same updates on the same small-detail demonstrations.
+Only the timing needs idle cores.
+"""
+
+import argparse
+import hashlib
+import json
+import re
+import statistics
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from itertools import combinations
+from pathlib import Path
+
+import safetensors.torch
+from transformers import AutoTokenizer
+
+from mmagent import Agent
+from mmagent.asides import LatentSpan
+from mmagent.backends.local import features
+from mmagent.cli.waiting import show_progress
+from mmagent.files import write_atomically
+from mmagent.realx_bench import Run, evaluate, open_dataset
+from mmagent.realx_bench.practice import expert_agent, synthesize
+from mmagent.realx_bench.practice.folder import read_truth
+from mmagent.realx_bench.tally import gap, tally
+from mmagent.settings import Settings
+from mmagent.training.data.sources import read_demonstrations
+from mmagent.training.latent.run import train_latent
+from mmagent.training.merge import merge
+from mmagent.training.recipe import load_latent_recipe, load_recipe
+from mmagent.training.sft.run import train_sft
+from mmagent.trajectory import FILE_NAME, read_record
+
+ARMS = ("no_thought", "text", "latent", "compressed")
+INTERVENTIONS = ("swap", "mean", "shuffle", "snap", "ban")
+TIMED_ITEMS = 6
+THOUGHT = re.compile(r"<think>.*?</think>", re.DOTALL)
+
+
+def prepare(folder: Path) -> None:
+    if not (folder / "base").exists():
+        merge("starter", folder / "base")
+    if not (folder / "traces/summary.json").exists():
+        synthesize(folder / "detail", seed=1, family="detail", train=160, validation=30, test=60)
+        with expert_agent(folder / "detail") as expert:
+            evaluate(expert, open_dataset(str(folder / "detail"), split="train"), folder / "traces")
+
+
+def without_thoughts(traces: Path, out: Path) -> Path:
+    for number, demonstration in enumerate(read_demonstrations(traces)):
+        if not (out / f"{number:06}" / FILE_NAME).exists():
+            trajectory = demonstration.load()
+            steps = [replace(step, text=THOUGHT.sub("", step.text), thought="") for step in trajectory.steps]
+            replace(trajectory, steps=tuple(steps)).save(out / f"{number:06}")
+    return out
+
+
+def train(folder: Path, arm: str) -> None:
+    data = without_thoughts(folder / "traces", folder / "bare") if arm == "no_thought" else folder / "traces"
+    given = {"model": str(folder / "base"), "data": str(data), "out": str(folder / arm)}
+    recipe = load_latent_recipe("smolvlm-cpu", ["latent.compress=1"] * (arm == "latent"), **given)
+    with show_progress() as progress:
+        if arm in ("latent", "compressed"):
+            train_latent(recipe, progress)
+        else:
+            shared = {key: value for key, value in asdict(recipe).items() if key != "latent"}
+            train_sft(load_recipe(None, **shared), progress)
+
+
+def settings_of(folder: Path, name: str) -> Settings:
+    arm, _, intervention = name.partition("+")
+    model = {"model": str(folder / "base")} if arm == "starter" else {"adapter": str(folder / arm)}
+    return Settings(**model, tools=("crop",), max_turns=3, intervene=intervention or None)
+
+
+def share_features(cache: Path) -> None:
+    """Every arm has the same frozen vision tower, so scoring encodes each image once for all of them."""
+    encode = features.encode_image
+
+    def remembered(backbone, image):
+        file = cache / hashlib.sha256(f"{image.key} {backbone.dtype}".encode()).hexdigest()
+        if not file.exists():
+            write_atomically(file, safetensors.torch.save({"features": encode(backbone, image).cpu()}))
+        return safetensors.torch.load_file(file)["features"].to(backbone.device)
+
+    features.encode_image = remembered
+
+
+def donor_agreement(run: Run) -> dict:
+    """How many pairs of items wrote the same box, among those that were fed the same span and the rest."""
+    firsts = [read_record(run.trajectory_folder(record) / FILE_NAME)["steps"][0] for record in run]
+    pairs = {"same_donor": [], "other_donor": []}
+    for one, other in combinations([step for step in firsts if step["asides"] and step["calls"]], 2):
+        kind = "same_donor" if one["asides"] == other["asides"] else "other_donor"
+        pairs[kind].append(one["calls"] == other["calls"])
+    return {kind: {"n": len(each), "alike": sum(each)} for kind, each in pairs.items()}
+
+
+def figures(run: Run, folder: Path, count: Callable[[str], int]) -> dict:
+    """Means are for one item. Reasoning is all that lies inside its thoughts, anchors included."""
+    truths, rows, spans = {truth.id: truth for truth in read_truth(folder / "detail")}, [], []
+    for record in run:
+        stored = read_record(run.trajectory_folder(record) / FILE_NAME)
+        own = [LatentSpan(**aside) for step in stored["steps"] for aside in step["asides"]]
+        latent = sum(span.steps for span in own)
+        words = [count(step["thought"].replace("<latent></latent>", "")) for step in stored["steps"]]
+        crop = stored["images"].get("image_2", {}).get("box")
+        left, top, right, bottom = truths[record.id].box
+        middle = ((left + right) / 2, (top + bottom) / 2)
+        spans += own
+        rows.append(
+            {
+                "right_crop": bool(crop)
+                and all(crop[axis] <= middle[axis] < crop[axis + 2] for axis in (0, 1)),
+                "well_formed": not any(step["malformed"] for step in stored["steps"]),
+                "text_tokens": record.usage.generated_tokens - latent,
+                "latent_steps": latent,
+                "total_steps": record.usage.generated_tokens,
+                "reasoning_steps": sum(words) + latent + 2 * len(own),
+                "first_thought_steps": words[0]
+                + sum(2 + each["steps"] for each in stored["steps"][0]["asides"]),
+            }
+        )
+    return {
+        "n": len(rows),
+        "right": sum(record.correct for record in run),
+        **{name: sum(row.pop(name) for row in rows) for name in ("right_crop", "well_formed")},
+        **{name: round(statistics.fmean(row[name] for row in rows), 1) for name in rows[0]},
+        "spans": len(spans),
+        "natural_exits": sum(span.exit == "natural" for span in spans),
+    }
+
+
+def score(folder: Path, names: list[str], split: str) -> dict:
+    share_features(folder / "features")
+    tokenizer, data = (
+        AutoTokenizer.from_pretrained(folder / "base"),
+        open_dataset(str(folder / "detail"), split=split),
+    )
+    runs, result = {}, {}
+    for name in names:
+        with show_progress() as progress:
+            out = folder / "scores" / split / name
+            runs[name] = evaluate(settings_of(folder, name), data, out, concurrency=15, progress=progress)
+        result[name] = figures(runs[name], folder, lambda text: len(tokenizer.tokenize(text)))
+        if name.endswith("+swap"):
+            result[name]["pairs_with_one_box"] = donor_agreement(runs[name])
+        if (reference := name.partition("+")[0] if "+" in name else "text") in runs.keys() - {name}:
+            result[name][f"less_{reference}"] = asdict(
+                gap(tally(runs[name])[0], tally(runs[reference])[0]).overall
+            )
+    return result
+
+
+def timing(folder: Path, arms: list[str]) -> dict:
+    """Seconds for one question at a time, the arms in turns, after one question that is not counted."""
+    seconds = {arm: [] for arm in arms}
+    with ExitStack() as stack:
+        agents = {arm: stack.enter_context(Agent.from_settings(settings_of(folder, arm))) for arm in arms}
+        for task in list(open_dataset(str(folder / "detail")))[: TIMED_ITEMS + 1]:
+            for arm, agent in agents.items():
+                seconds[arm].append(agent.ask(task.question, task.images).usage.seconds)
+    return {arm: round(statistics.fmean(values[1:]), 2) for arm, values in seconds.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the data, the adapters and the scores")
+    parser.add_argument(
+        "--parts", nargs="+", choices=("train", "timing", "score"), default=("train", "timing", "score")
+    )
+    names = [*ARMS, "starter", *(f"{arm}+{each}" for arm in ARMS[2:] for each in INTERVENTIONS)]
+    parser.add_argument("--arms", nargs="+", choices=names, default=names, metavar="ARM[+INTERVENTION]")
+    parser.add_argument("--split", choices=("validation", "test"), default="test")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    folder, arms, result = options.folder.resolve(), [arm for arm in options.arms if arm in ARMS], {}
+    prepare(folder)
+    for arm in arms if "train" in options.parts else ():
+        train(folder, arm)
+    if "timing" in options.parts:  # before features are shared
+        result["seconds"] = timing(folder, arms)
+    if "score" in options.parts:
+        result["scores"] = score(folder, options.arms, options.split)
+    print(json.dumps(result, indent=None if options.json else 1))
+
+
+if __name__ == "__main__":
+    main()
