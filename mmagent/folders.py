@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from mmagent.errors import InputError
+from mmagent.formats import read_stored
 
 
 def require_unused(folder: Path, kind: str, option: str = "--out") -> None:
@@ -15,6 +17,22 @@ def require_unused(folder: Path, kind: str, option: str = "--out") -> None:
         raise InputError(f"{option} {folder}: this is a file, not a folder")
     if any(folder.glob("[!.]*")):
         raise InputError(f"{option} {folder}: it is not empty, and is not {kind}; choose a new folder")
+
+
+def read_marker(marker: Path, newest: int, kind: str) -> dict[str, Any]:
+    """The file that shows its folder to be `kind`. Empty for an unused folder; any other is refused."""
+    if marker.is_file():
+        return read_stored(marker, newest)
+    require_unused(marker.parent, kind)
+    return {}
+
+
+@contextmanager
+def held(marker: Path, newest: int, kind: str) -> Iterator[dict[str, Any]]:
+    """As `read_marker`, while being the folder's only writer."""
+    read_marker(marker, newest, kind)  # first, so that a stranger's folder gets no lock file
+    with locked(marker.parent):
+        yield read_marker(marker, newest, kind)
 
 
 @contextmanager

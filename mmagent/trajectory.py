@@ -1,17 +1,16 @@
 """The one record of an episode: the trace people read, the evaluation record and the training example."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, GetPydanticSchema, TypeAdapter, ValidationError
+from pydantic import Field, GetPydanticSchema
 
 from mmagent.errors import InputError
-from mmagent.files import check_writable, read_text, write_atomically, write_json
+from mmagent.files import check_writable, write_atomically, write_json
+from mmagent.formats import adapter, read_stored, validated
 from mmagent.images import Picture, load_image
 from mmagent.types import Box, Step, StopReason, ToolSpec, Usage
 
@@ -66,7 +65,7 @@ class Trajectory(Exchange):
             }
             for picture in self.images.values()
         }
-        return {"format": FORMAT, **_adapter().dump_python(self, mode="json"), "images": images}
+        return {"format": FORMAT, **adapter(Trajectory).dump_python(self, mode="json"), "images": images}
 
     def save(self, folder: str | PathLike[str]) -> Path:
         """Write `trajectory.json` beside its images. It is written last, so it is never without them."""
@@ -80,13 +79,9 @@ class Trajectory(Exchange):
         """Open a saved trajectory, given its folder or its JSON file."""
         file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
         record = read_record(file)
-        try:
-            stored = TypeAdapter(dict[str, _StoredImage]).validate_python(record.get("images", {}))
-            pictures = {image_id: image.load(image_id, file) for image_id, image in stored.items()}
-            return _adapter().validate_python({**record, "images": pictures})
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        stored = validated(dict[str, _StoredImage], record.get("images", {}), file)
+        pictures = {image_id: image.load(image_id, file) for image_id, image in stored.items()}
+        return validated(Trajectory, {**record, "images": pictures}, file)
 
 
 def check_folder(folder: Path) -> None:
@@ -102,15 +97,7 @@ def check_folder(folder: Path) -> None:
 
 def read_record(file: Path) -> dict[str, Any]:
     """A saved trajectory's JSON, without decoding its images."""
-    try:
-        record = json.loads(read_text(file, MAX_FILE_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file}: not valid JSON ({error})") from None
-    if not isinstance(record, dict) or "format" not in record:
-        raise InputError(f"{file}: not an mmagent trajectory")
-    if record["format"] != FORMAT:
-        raise InputError(f"{file}: format {record['format']!r} needs a newer mmagent")
-    return record
+    return read_stored(file, FORMAT, MAX_FILE_BYTES)
 
 
 @dataclass(frozen=True)
@@ -124,8 +111,3 @@ class _StoredImage:
             raise InputError(f"{trajectory_file}: {image_id} must be a file in the same folder")
         loaded = load_image(trajectory_file.parent / self.file)
         return Picture(loaded.pixels, image_id, self.parent, self.box, loaded.file)
-
-
-@cache
-def _adapter() -> TypeAdapter[Trajectory]:
-    return TypeAdapter(Trajectory)

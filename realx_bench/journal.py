@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from mmagent.lines import append_line, whole_lines
 from mmagent.realx_bench.records import ErrorKind, Record, Slot
 
 log = logging.getLogger(__name__)
@@ -31,20 +32,13 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.entries: dict[Slot, Entry] = {}
         self._path = path
-        self._end = 0
         self._lock = threading.Lock()
-        if path.exists():
-            self._scan()
+        self._scan()
 
     def append(self, record: Record) -> None:
-        line = _RECORD.dump_json(record) + b"\n"
+        line = _RECORD.dump_json(record)
         with self._lock:
-            with self._path.open("ab") as file:
-                if file.tell() > self._end:  # a kill or a full disk tore the last line
-                    file.truncate(self._end)
-                file.write(line)
-            self._note(record)
-            self._end += len(line)
+            self._note(record, append_line(self._path, line))
 
     def read(self, slots: Iterable[Slot]) -> Iterator[Record]:
         with open(self._path if self.entries else os.devnull, "rb") as file:  # noqa: PTH123
@@ -54,19 +48,17 @@ class Journal:
 
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)
-        self.entries, self._end = {}, 0
+        self.entries = {}
 
     def _scan(self) -> None:
-        with self._path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
-                    break
-                try:
-                    self._note(_RECORD.validate_json(line))
-                except ValidationError:
-                    if line.strip():
-                        log.warning("%s, line %d: damaged, so it is left out.", self._path, number)
-                self._end += len(line)
+        offset = 0
+        for number, line in enumerate(whole_lines(self._path), 1):
+            try:
+                self._note(_RECORD.validate_json(line), offset)
+            except ValidationError:
+                if line.strip():
+                    log.warning("%s, line %d: damaged, so it is left out.", self._path, number)
+            offset += len(line)
 
-    def _note(self, record: Record) -> None:
-        self.entries[record.slot] = Entry(self._end, record.error, sys.intern(record.scorer))
+    def _note(self, record: Record, offset: int) -> None:
+        self.entries[record.slot] = Entry(offset, record.error, sys.intern(record.scorer))

@@ -9,11 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from mmagent.errors import InputError
-from mmagent.files import read_text
 from mmagent.fingerprints import flatten
+from mmagent.formats import read_stored, validated
 from mmagent.realx_bench.records import Slot
 
 FORMAT = 1
@@ -56,13 +54,7 @@ class Manifest:
         path = folder / FILE_NAME
         if not path.is_file():
             raise InputError(f"{folder}: not a run, as it has no {FILE_NAME}")
-        try:
-            stored = json.loads(read_text(path))
-            if isinstance(stored, dict) and stored.get("format", FORMAT) != FORMAT:
-                raise InputError(f"{path}: format {stored['format']!r} needs a newer mmagent")
-            return TypeAdapter(Manifest).validate_python(stored)
-        except (ValidationError, ValueError, RecursionError):
-            raise InputError(f"{path}: damaged, or not written by mmagent eval") from None
+        return validated(Manifest, read_stored(path, FORMAT), path)
 
     @cached_property
     def scorer_digest(self) -> str:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from mmagent.errors import InputError
-from mmagent.files import read_config, write_json
-from mmagent.folders import require_unused
+from mmagent.files import write_json
+from mmagent.folders import read_marker
+from mmagent.formats import read_stored
 from mmagent.protocol.profile import Profile
 from mmagent.training.recipe import CommonRecipe
 
@@ -53,8 +54,7 @@ class RunFolder:
         (checkpoint / _SEAL).touch()
 
     def check_usable(self) -> None:
-        if not (self.path / RECORD).is_file():
-            require_unused(self.path, "a training run")
+        read_marker(self.path / RECORD, FORMAT, "a training run")
 
     def begin(self, recipe: CommonRecipe, profile: Profile, **facts: object) -> None:
         """Until there are weights to lose, settings may change, as after a bad row or too large a batch."""
@@ -82,10 +82,7 @@ class RunFolder:
 
     def _changes(self, wanted: Mapping[str, Any]) -> dict[str, str]:
         """In words, by key."""
-        stored = read_config(self.path / RECORD)
-        if stored.get("format") != FORMAT:
-            raise InputError(f"{self.path / RECORD}: format {stored.get('format')!r} needs a newer mmagent")
-        before, now = _flatten(stored), _flatten(wanted)
+        before, now = _flatten(read_stored(self.path / RECORD, FORMAT)), _flatten(wanted)
         return {
             key: f"{key.removeprefix('recipe.')} was {before.get(key)!r:.40}, now {now.get(key)!r:.40}"
             for key in sorted(before.keys() | now.keys())

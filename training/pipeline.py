@@ -14,7 +14,7 @@ from typing import Any
 
 from mmagent.errors import InputError, MMAgentError, redact
 from mmagent.files import read_config, write_atomically, write_json
-from mmagent.folders import locked, require_unused
+from mmagent.folders import held
 from mmagent.training.recipe import find_recipe, unknown_key
 
 FORMAT = 1
@@ -75,10 +75,8 @@ def _stage(source: str, name: str, command: object, values: Mapping[str, str]) -
 
 def run_pipeline(stages: Sequence[Stage], out: Path, processes: int, announce: Callable[[str], None]) -> None:
     """What each stage prints on stdout is shown, and kept in `out/reports`."""
-    if not (out / RECORD).is_file():
-        require_unused(out, "a pipeline's folder")
-    with locked(out):
-        earlier, done = _read_record(out), []
+    with held(out / RECORD, FORMAT, "a pipeline's folder") as record:
+        earlier, done = _stages_done(record, out), []
         write_json(out / RECORD, {"format": FORMAT, "stages": earlier})
         for index, stage in enumerate(stages):
             title, report = f"[{index + 1}/{len(stages)}] {stage.name}", out / "reports" / f"{stage.name}.txt"
@@ -100,10 +98,7 @@ def run_pipeline(stages: Sequence[Stage], out: Path, processes: int, announce: C
                 write_json(out / RECORD, {"format": FORMAT, "stages": done})
 
 
-def _read_record(out: Path) -> list[dict[str, Any]]:
-    record = read_config(out / RECORD) if (out / RECORD).is_file() else {"format": FORMAT}
-    if record.get("format") != FORMAT:
-        raise InputError(f"{out / RECORD}: format {record.get('format')!r} needs a newer mmagent")
+def _stages_done(record: Mapping[str, Any], out: Path) -> list[dict[str, Any]]:
     stages: Any = record.get("stages", [])
     if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
         raise InputError(f"{out / RECORD}: `stages` is damaged; empty it, and each stage resumes by itself")

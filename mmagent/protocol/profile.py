@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 
 from mmagent.errors import InputError
 from mmagent.files import read_config, write_json
+from mmagent.formats import check_format
 from mmagent.images import Picture
 from mmagent.policy import View
 
@@ -100,8 +101,7 @@ def load_profile(choice: str | None = None, model: str = "", **overrides: Any) -
     built_in = read_config(Path(__file__).with_name("profiles") / f"{base}.yaml")
     values = {**family, **built_in, **chosen, **{k: v for k, v in overrides.items() if v is not None}}
     values.pop("base", None)
-    if (version := values.pop("format", FORMAT)) != FORMAT:
-        raise InputError(f"{choice}: format {version!r} needs a newer mmagent")
+    check_format(choice, values.pop("format", FORMAT), FORMAT)
     try:
         return TypeAdapter(Profile).validate_python(values)
     except ValidationError as error:

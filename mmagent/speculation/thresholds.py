@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import FiniteFloat, TypeAdapter, ValidationError
+from pydantic import FiniteFloat
 
 from mmagent.errors import InputError
-from mmagent.files import read_config
+from mmagent.formats import read_stored, validated
 from mmagent.protocol.profile import Profile
 from mmagent.speculation.verifier import QUESTION
 
@@ -44,17 +44,7 @@ class _Stored:
 
 def read_threshold(path: Path, method: str, pairing: Pairing) -> float:
     file = path / FILE_NAME if path.is_dir() else path
-    values = read_config(file)
-    if values.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{file}: format {values['format']!r} needs a newer mmagent")
-    try:
-        stored = TypeAdapter(_Stored).validate_python(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise InputError(
-            f"{file}: not written by `mmagent calibrate` ({place}: {first['msg'].lower()})"
-        ) from None
+    stored = validated(_Stored, read_stored(file, FORMAT), file)
     names = {"large": "another large model", "small": "another drafter", "prompts": "other profiles"}
     if other := [
         words for name, words in names.items() if getattr(stored.pairing, name) != getattr(pairing, name)

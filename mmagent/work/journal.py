@@ -2,19 +2,17 @@
 
 import json
 import threading
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from mmagent.errors import InputError
+from mmagent.formats import adapter
+from mmagent.lines import append_line, whole_lines
 from mmagent.work.snapshots import Snapshot
 
 T = TypeVar("T")
-
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Journal:
@@ -26,8 +24,7 @@ class Journal:
         self._path = path
         self._earlier: dict[str, Any] = {}
         self._lock = threading.Lock()
-        if path.exists():
-            self._read()
+        self._read()
 
     def __len__(self) -> int:
         return len(self._earlier)
@@ -35,29 +32,26 @@ class Journal:
     def recall(self, key: str, kind: type[T]) -> T | None:
         """What an earlier process noted."""
         try:
-            return _adapter(kind).validate_python(self._earlier[key]) if key in self._earlier else None
+            return adapter(kind).validate_python(self._earlier[key]) if key in self._earlier else None
         except ValidationError:
             raise self._damaged(f"entry {key!r}") from None
 
     def note(self, key: str, value: object, files: Snapshot | None = None) -> None:
-        entry = {"key": key, "value": _adapter(type(value)).dump_python(value, mode="json")}
-        with self._lock, self._path.open("a", encoding="ascii", newline="") as file:
+        entry = {"key": key, "value": adapter(type(value)).dump_python(value, mode="json")}
+        with self._lock:
             if files is not None and files != self.files:
-                entry["files"] = self.files = files
-            file.write(json.dumps(entry) + "\n")
+                entry["files"] = files
+            append_line(self._path, json.dumps(entry).encode())
+            self.files = entry.get("files", self.files)
 
     def _read(self) -> None:
-        with self._path.open("r+b") as file:
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):  # a kill or a full disk tore it
-                    file.truncate(file.tell() - len(line))
-                    return
-                try:
-                    entry = json.loads(line)
-                    self._earlier[entry["key"]] = entry["value"]
-                    self.files = dict(entry.get("files", self.files))
-                except (ValueError, KeyError, TypeError, RecursionError):
-                    raise self._damaged(f"line {number}") from None
+        for number, line in enumerate(whole_lines(self._path), 1):
+            try:
+                entry = json.loads(line)
+                self._earlier[entry["key"]] = entry["value"]
+                self.files = dict(entry.get("files", self.files))
+            except (ValueError, KeyError, TypeError, RecursionError):
+                raise self._damaged(f"line {number}") from None
 
     def _damaged(self, where: str) -> InputError:
         return InputError(f"{self._path}, {where}: damaged, so the work cannot resume; use a new workspace")

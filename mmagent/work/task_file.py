@@ -16,6 +16,7 @@ from pydantic import (
 
 from mmagent.errors import InputError
 from mmagent.files import read_config
+from mmagent.formats import check_format
 from mmagent.work.checks import KINDS, Check
 from mmagent.work.checks.base import Several, Strict, Text, WorkPath
 
@@ -102,8 +103,7 @@ class TaskFile(_Part):
 
 def read_task_file(path: Path) -> TaskFile:
     keys = read_config(path)
-    if keys.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path}: has format {keys['format']!r:.20}, and only {FORMAT} is known")
+    check_format(path, keys.get("format", FORMAT), FORMAT)
     try:
         return TaskFile.model_validate(keys, context={"folder": path.parent})
     except ValidationError as error:

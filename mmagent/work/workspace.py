@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from mmagent.errors import InputError
-from mmagent.files import check_writable, read_config, replacing, write_json
+from mmagent.files import check_writable, replacing, write_json
 from mmagent.fingerprints import differences, flatten
 from mmagent.folders import locked, require_unused
+from mmagent.formats import read_stored
 from mmagent.tools.python.folders import remove_folder
 from mmagent.work.checks.base import INPUTS
 from mmagent.work.journal import Journal
@@ -110,9 +111,9 @@ def open_workspace(
 
 
 def _admit(folder: Path, private: Path, wanted: Mapping[str, Any]) -> None:
-    stored = read_config(private / MANIFEST)
-    if stored.get("format") != FORMAT or "task" not in stored:
-        raise InputError(f"{private / MANIFEST}: damaged, or written by another version of mmagent")
+    stored = read_stored(private / MANIFEST, FORMAT)
+    if "task" not in stored:
+        raise InputError(f"{private / MANIFEST}: damaged, as it names no task")
     if (owner := (private / str(stored.pop("workspace", ""))).resolve()) != folder:
         raise InputError(f"--journal {private}: it belongs to the workspace {owner}")
     # A mistyped model leaves no entry, and deleting the workspace is how people start over.

@@ -16,6 +16,7 @@ from mmagent.asides.hand_off import Style
 from mmagent.errors import InputError
 from mmagent.files import read_text, write_json
 from mmagent.fingerprints import differences, flatten
+from mmagent.formats import check_format
 from mmagent.realx_bench.crossplay.folder import hold, write_reports
 from mmagent.realx_bench.crossplay.game import AT_RANDOM, play
 from mmagent.realx_bench.crossplay.players import Model, Player, Script
@@ -118,8 +119,7 @@ def _generate(model: Model, guided: bool, sandbox: Tool | None, stop: Stop, file
 def _stored(file: Path, made_by: Mapping[str, object]) -> Generation:
     try:
         stored = json.loads(read_text(file, 16 << 20))
-        if stored["format"] != FORMAT:
-            raise InputError(f"{file}: format {stored['format']!r:.20} needs a newer mmagent")
+        check_format(file, stored["format"], FORMAT)
         changes = differences(dict(stored["made_by"]), made_by)
         generation = TypeAdapter(Generation).validate_python(stored)
         if generation.strategy is not None:

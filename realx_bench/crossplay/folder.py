@@ -8,9 +8,9 @@ from pathlib import Path
 from markupsafe import Markup
 
 from mmagent.errors import InputError
-from mmagent.files import read_config, write_atomically, write_json
+from mmagent.files import write_atomically, write_json
 from mmagent.fingerprints import flatten
-from mmagent.folders import locked, require_unused
+from mmagent.folders import held
 from mmagent.realx_bench.crossplay.results import FORMAT, Game, Results
 from mmagent.realx_bench.report.templating import asset, template
 from mmagent.realx_bench.run import REPORT, SUMMARY
@@ -21,16 +21,10 @@ FILE_NAME = "crossplay.json"
 @contextmanager
 def hold(folder: Path, game: Game) -> Iterator[None]:
     """Old reports go first, so that a kill never leaves one that disagrees with the cells."""
-    if (marker := folder / FILE_NAME).is_file():
-        before = read_config(marker)
-        if before.get("format") != FORMAT:
-            raise InputError(f"{marker}: damaged, or it needs a newer mmagent")
-        if before.get("game") != game:
+    with held(folder / FILE_NAME, FORMAT, "a cross-play run") as before:
+        if before and before.get("game") != game:
             raise InputError(f"--out {folder}: it holds cross-play of another kind; choose a new folder")
-    else:
-        require_unused(folder, "a cross-play run")
-    with locked(folder):
-        write_json(marker, {"format": FORMAT, "game": game})
+        write_json(folder / FILE_NAME, {"format": FORMAT, "game": game})
         for name in (SUMMARY, REPORT):
             (folder / name).unlink(missing_ok=True)
         yield

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mmagent.errors import InputError
-from mmagent.files import read_config
+from mmagent.formats import read_stored
 from mmagent.realx_bench.datasets.dataset import Dataset, Kind
 from mmagent.realx_bench.datasets.splits import choose_tables
 from mmagent.realx_bench.datasets.task_set import open_task_set
@@ -122,12 +122,7 @@ def _practice_tables(root: Path) -> list[Path]:
 
 
 def read_practice_manifest(root: Path) -> dict[str, object]:
-    manifest = read_config(path := root / PRACTICE_MANIFEST)
-    if (version := manifest.get("format")) != PRACTICE_FORMAT:
-        newer = isinstance(version, int) and version > PRACTICE_FORMAT
-        advice = "upgrade mmagent" if newer else "make it again in a new folder, with `mmagent data synth`"
-        raise InputError(f"{path}: has format {version!r}, and only {PRACTICE_FORMAT} is known; {advice}")
-    return manifest
+    return read_stored(root / PRACTICE_MANIFEST, PRACTICE_FORMAT)
 
 
 def _open_practice(root: Path, split: str | None) -> Dataset:

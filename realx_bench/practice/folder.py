@@ -11,7 +11,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from mmagent.errors import InputError
-from mmagent.files import read_text, write_atomically, write_json
+from mmagent.files import check_writable, read_text, write_atomically, write_json
+from mmagent.folders import read_marker
 from mmagent.images import encode
 from mmagent.realx_bench.datasets.sources import PRACTICE_FORMAT, PRACTICE_MANIFEST, read_practice_manifest
 from mmagent.realx_bench.practice import truth
@@ -101,19 +102,15 @@ def read_truth(folder: Path) -> list[Truth]:
 
 def _claim(out: Path, settings: Mapping[str, object]) -> None:
     """Take an empty folder, or one that these same settings began."""
-    if (out / PRACTICE_MANIFEST).exists():
-        found = read_practice_manifest(out)
+    if found := read_marker(out / PRACTICE_MANIFEST, PRACTICE_FORMAT, "a practice set"):
         if names := [name for name in settings if found.get(name) != settings[name]]:
             other = [
                 f"no --{name}" if found.get(name) is None else f"--{name} {found[name]}" for name in names
             ]
             advice = "pass the same, or choose a new folder"
             raise InputError(f"{out}: holds a practice set made with {' '.join(other)}; {advice}")
-    elif any(path.exists() and not path.is_dir() for path in (out, *out.parents)):
-        raise InputError(f"{out}: a file is in the way; the practice set needs a folder")
-    elif out.exists() and any(out.glob("[!.]*")):
-        raise InputError(f"{out}: not empty and not a practice set; choose a new or empty folder")
     else:
+        check_writable(out, "--out")
         write_json(out / PRACTICE_MANIFEST, {"format": PRACTICE_FORMAT, **settings})
 
 

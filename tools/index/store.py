@@ -15,6 +15,7 @@ from pathlib import Path
 
 from mmagent.errors import InputError
 from mmagent.files import write_json
+from mmagent.formats import check_format
 
 FORMAT = 1
 DATABASE = "index.sqlite"
@@ -126,8 +127,7 @@ def _locked(folder: Path) -> Iterator[None]:
 def _check_format(database: sqlite3.Connection, folder: Path) -> None:
     if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise InputError(f"{folder}: not an index made by mmagent")
-    if (found := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-        raise InputError(f"{folder}: the index has format {found}, newer than {FORMAT}; upgrade mmagent")
+    check_format(folder, database.execute("PRAGMA user_version").fetchone()[0], FORMAT)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import numpy as np
 
 from mmagent.errors import InputError, ServiceError
 from mmagent.images import Gallery
+from mmagent.lines import append_line, whole_lines
 from mmagent.tools.base import Tool, ToolContext
 from mmagent.tools.toolbox import Toolbox
 from mmagent.training.data.demonstration import Demonstration
@@ -48,15 +49,13 @@ class Checker:
         """`journal` lets an interrupted check go on, and is removed once the check is whole."""
         done, results = _read_journal(journal), []
         journal.parent.mkdir(parents=True, exist_ok=True)
-        with journal.open("a", encoding="utf-8", buffering=1) as file:
-            file.write("\n")  # ends a line that a kill cut short
-            for demonstration in demonstrations:
-                result = done.get(demonstration.where)
-                # A bad row may have been mended from outside, as by supplying its image.
-                if result is None or result.problem or result.digest != demonstration.digest:
-                    result = self.check(demonstration)
-                    file.write(json.dumps(asdict(result)) + "\n")
-                results.append(result)
+        for demonstration in demonstrations:
+            result = done.get(demonstration.where)
+            # A bad row may have been mended from outside, as by supplying its image.
+            if result is None or result.problem or result.digest != demonstration.digest:
+                result = self.check(demonstration)
+                append_line(journal, json.dumps(asdict(result)).encode())
+            results.append(result)
         journal.unlink(missing_ok=True)
         return results
 
@@ -154,7 +153,7 @@ def _change(recorded: ToolResult, now: ToolResult) -> str | None:
 
 def _read_journal(journal: Path) -> dict[str, Checked]:
     done = {}
-    for line in journal.read_bytes().splitlines() if journal.exists() else ():
+    for line in whole_lines(journal):
         with suppress(ValueError, TypeError):
             result = Checked(**json.loads(line))
             done[result.where] = result

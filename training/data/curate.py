@@ -10,8 +10,8 @@ from typing import Any
 
 from mmagent.agent import Agent
 from mmagent.errors import InputError, MMAgentError
-from mmagent.files import replacing
-from mmagent.folders import locked, require_unused
+from mmagent.files import replacing, write_json
+from mmagent.folders import held
 from mmagent.images import load_image
 from mmagent.realx_bench import evaluate
 from mmagent.realx_bench.datasets import Dataset, open_dataset
@@ -21,6 +21,8 @@ from mmagent.realx_bench.run import Run
 from mmagent.stop import Stop
 from mmagent.types import Task
 
+FORMAT = 1
+RECORD = "curation.json"
 RL, COLD_START = "rl.jsonl", "cold_start.jsonl"
 
 _WITHOUT_TOOLS = "without_tools"
@@ -56,8 +58,6 @@ def curate(
         )
     if most_solved >= samples:
         raise InputError(f"--most-solved {most_solved} would drop nothing; it must be less than --samples")
-    if not (out / _WITHOUT_TOOLS).is_dir():
-        require_unused(out, "curated data")
 
     def attempt(solver: Agent, data: Dataset, name: str, limit: int | None = None) -> Run:
         run = evaluate(solver, data, out / name, samples=samples, limit=limit, stop=stop, **options)
@@ -79,7 +79,8 @@ def curate(
             untried = set() if is_new else untried - {record.id for record in run}
             yield from run
 
-    with locked(out):
+    with held(out / RECORD, FORMAT, "curated data"):
+        write_json(out / RECORD, {"format": FORMAT})
         solved, failed = _tally(attempt(agent.with_tools(()), dataset, _WITHOUT_TOOLS, limit))
         easy = {item for item in solved if solved[item] > most_solved}
         hard = {item for item in solved if solved[item] + failed[item] <= most_solved}

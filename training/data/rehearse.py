@@ -1,7 +1,7 @@
 """A model's own answers to ordinary questions, as demonstrations, so that learning tools costs it nothing."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -10,9 +10,9 @@ from PIL import ImageOps
 
 from mmagent.agent import Agent
 from mmagent.errors import InputError, MMAgentError
-from mmagent.files import read_config, write_atomically, write_json
-from mmagent.folders import locked, require_unused
-from mmagent.images import Picture, encode, load_image
+from mmagent.files import write_atomically, write_json
+from mmagent.folders import held
+from mmagent.images import SUFFIXES, Picture, encode, load_image
 from mmagent.realx_bench.practice.drawing import photo_file
 from mmagent.realx_bench.practice.solver import AT_A_GLANCE
 from mmagent.realx_bench.practice.splits import PHOTOS
@@ -29,16 +29,15 @@ FORMAT = 1
 RECORD = "rehearsal.json"
 
 _QUESTIONS_A_VIEW = 4
-_PHOTOS_RECORDED = 5000  # many more would be past the limits of `read_config`
+_PHOTOS_RECORDED = 5000  # many more would make the record too large to read back
 _LEFT_OUT = "left_out.txt"
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".heic", ".avif", ".tif", ".tiff", ".bmp")
 
 
 def find_photos(folder: Path | None) -> list[Path]:
     """Those in `folder`, at any depth, or else the backgrounds of the practice set's training split."""
     if folder is None:
         return [photo_file(name) for name in PHOTOS["train"]]
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
     photos = sorted(path for path in found if "/." not in f"/{path.relative_to(folder).as_posix()}")
     if not photos:
         raise InputError(f"--photos {folder}: not a folder with images in it")
@@ -49,11 +48,9 @@ def rehearse(
     agent: Agent, photos: Sequence[Path], out: Path, count: int, stop: Stop, progress: Progress
 ) -> int:
     """Ask `count` questions with no tools, or the rest of them. Returns how many answers are kept."""
-    if not (out / RECORD).is_file():
-        require_unused(out, "a rehearsal")
     plain = agent.with_tools([])
-    with locked(out):
-        _claim(out, plain, photos)
+    with held(out / RECORD, FORMAT, "a rehearsal") as earlier:
+        _claim(out, earlier, plain, photos)
         folders = [out / f"{number:05}" for number in range(count)]
         for number, folder in enumerate(folders):
             if not any((folder / name).exists() for name in (FILE_NAME, _LEFT_OUT)):
@@ -62,10 +59,10 @@ def rehearse(
     return sum((folder / FILE_NAME).exists() for folder in folders)
 
 
-def _claim(out: Path, agent: Agent, photos: Sequence[Path]) -> None:
+def _claim(out: Path, earlier: Mapping[str, object], agent: Agent, photos: Sequence[Path]) -> None:
     sizes = [[photo.name, photo.stat().st_size] for photo in photos[:_PHOTOS_RECORDED]]
     record = {"format": FORMAT, "model": dict(agent.policy.fingerprint), "photos": sizes}
-    if (out / RECORD).is_file() and read_config(out / RECORD) != record:
+    if earlier and earlier != record:
         raise InputError(f"{out} holds a rehearsal with another model or other photos; choose another --out")
     write_json(out / RECORD, record)
 

@@ -98,7 +98,7 @@ def test_the_practice_set_opens_at_its_test_split_with_its_index(practice):
 
 def test_a_newer_practice_set_is_refused(practice):
     save(practice / "practice.json", '{"format": 2}')
-    with pytest.raises(InputError, match="upgrade mmagent"):
+    with pytest.raises(InputError, match="newer mmagent"):
         open_dataset(practice)
 
 

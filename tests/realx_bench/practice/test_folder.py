@@ -94,7 +94,7 @@ def test_another_seed_draws_another_image(practice, tmp_path):
     [
         ("train.jsonl", "{}\n", "train.jsonl: not what these settings make"),
         ("corpus/notes.txt", "mine", "notes.txt: not part of the practice set"),
-        ("practice.json", '{"format": 2}', "upgrade mmagent"),
+        ("practice.json", '{"format": 2}', "newer mmagent"),
         ("practice.json", '{"format": 1, ', "practice.json: "),
     ],
 )
@@ -108,9 +108,9 @@ def test_a_changed_set_is_refused_and_left_alone(copy, name, text, message):
 
 def test_someone_elses_folder_or_file_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="not empty and not a practice set"):
+    with pytest.raises(InputError, match="not empty, and is not a practice set"):
         synthesize(tmp_path)
-    with pytest.raises(InputError, match="a file is in the way"):
+    with pytest.raises(InputError, match="cannot write there"):
         synthesize(tmp_path / "notes.txt" / "set")
     with pytest.raises(InputError, match="not a practice set"):
         expert_agent(tmp_path)
