@@ -1,8 +1,12 @@
 """The failures mmagent expects. Their messages are written for people and need no traceback."""
 
+import errno
 import importlib.util
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 ServiceFault = Literal["throttled", "bad_key", "timeout", "outage", "rejected"]
@@ -11,6 +15,12 @@ _SECRET_NAME = re.compile(r"((API_?|ACCESS_|SECRET_|PRIVATE_)KEY|TOKEN|SECRET|PA
 _SHORTEST_SECRET = 8
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@:]{0,200}:[^/\s@]{1,200}(?=@)")
 _secrets: set[str] = set()
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Some libraries give no error number. In turn: safetensors and tantivy, SQLite, torch.save, numpy.save.
+_NO_ROOM_IN_WORDS = re.compile(
+    "|".join(map(os.strerror, _NO_ROOM)) + r"|or disk is full|file write failed|\d requested and \d+ written"
+)
 
 
 class MMAgentError(Exception):
@@ -38,6 +48,38 @@ class ServiceError(MMAgentError):
     def __init__(self, message: str, fault: ServiceFault = "outage") -> None:
         super().__init__(message)
         self.fault = fault
+
+
+class DiskFullError(MMAgentError):
+    """There is no room to write. It ends a command, and is never held against an item or the model."""
+
+    @staticmethod
+    def at(where: object, number: int = errno.ENOSPC) -> "DiskFullError":
+        cause = f"{where}: {os.strerror(number)}" if where else os.strerror(number)
+        return DiskFullError(f"{cause}. What was finished is kept; make room, then run the same command.")
+
+
+def as_disk_full(error: BaseException | None, folder: Path | None = None) -> DiskFullError | None:
+    """If a full disk is behind `error`, however it was wrapped. `folder` is named if it names no file."""
+    while error and not isinstance(error, ServiceError):  # a server's disk is not ours
+        if isinstance(error, DiskFullError):
+            return error
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            return DiskFullError.at(error.filename2 or error.filename or folder, error.errno)
+        if not isinstance(error, MMAgentError) and _NO_ROOM_IN_WORDS.search(str(error)):
+            return DiskFullError.at(folder)
+        error = error.__context__
+    return None
+
+
+@contextmanager
+def disk_watched(folder: Path | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if full := as_disk_full(error, folder):
+            raise full from None
+        raise
 
 
 def keep_secret(value: str | None) -> None:

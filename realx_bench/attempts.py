@@ -1,6 +1,5 @@
 """Making and scoring attempts, many at a time."""
 
-import errno
 import hashlib
 import logging
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmagent.agent import Agent
-from mmagent.errors import InputError, ServiceError, redact
+from mmagent.errors import InputError, ServiceError, as_disk_full, redact
 from mmagent.files import clean
 from mmagent.policy import complete
 from mmagent.realx_bench.datasets import BadRow
@@ -121,13 +120,11 @@ class Worker:
             trajectory = agent.ask(row.question, row.images, stop=stop, seed=seed, task_id=record.id)
         except Stopped:
             return None
-        except InputError as error:
-            return _failed(record, "data", str(error))
-        except ServiceError as error:
-            return _failed(record, "model", str(error))
         except Exception as error:
-            if is_disk_full(error):
+            if as_disk_full(error):
                 raise
+            if isinstance(error, InputError | ServiceError):
+                return _failed(record, "data" if isinstance(error, InputError) else "model", str(error))
             return _failed(record, "crash", f"{type(error).__name__}: {error}")
         if trajectory.stop_reason == "cancelled":
             return None
@@ -199,7 +196,3 @@ def _with_effort(record: Record, effort: Effort) -> Record:
     if effort.stop_reason == "max_seconds" and not effort.turns:
         return _failed(record, "model", "The model wrote nothing within --max-seconds.")
     return _failed(record, "tool", effort.outage) if effort.outage else record
-
-
-def is_disk_full(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -5,18 +5,18 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Container, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
 from mmagent.agent import Agent
-from mmagent.errors import InputError, MMAgentError
+from mmagent.errors import InputError, disk_watched
 from mmagent.fingerprints import differences
 from mmagent.realx_bench import run as folders
 from mmagent.realx_bench import team as teams
-from mmagent.realx_bench.attempts import Job, Worker, is_disk_full
+from mmagent.realx_bench.attempts import Job, Worker
 from mmagent.realx_bench.datasets import CheckReport, Dataset
 from mmagent.realx_bench.journal import Journal
 from mmagent.realx_bench.loading import CONCURRENCY, default_concurrency, lazy_agent, wake
@@ -75,7 +75,7 @@ def evaluate(
         remedy = None if allow_bad_rows else "--allow-bad-rows to count these as errors"
         items = check_data(dataset, remedy, progress, limit, stop).n
         limited = items == limit and any(islice(dataset.rows(), items, items + 1))
-        with ready() as own, _disk_watched(folder), folders.hold(folder) as journal:
+        with ready() as own, disk_watched(folder), folders.hold(folder) as journal:
             manifest = replace(_describe(own, dataset, scorer, items, samples, baseline), limited=limited)
             folders.admit(folder, journal, manifest)
             worker = Worker(own, scorer, manifest, folder, concurrency or default_concurrency(own))
@@ -100,7 +100,7 @@ def rejudge(
     before = Manifest.load(folder).data
     if (now := _data(dataset)).identity != before.identity:
         raise InputError(f"{folder} is a run on other data (revision {before.identity}, not {now.identity})")
-    with _disk_watched(folder), folders.hold(folder) as journal:
+    with disk_watched(folder), folders.hold(folder) as journal:
         manifest = replace(Manifest.load(folder), scorer=scorer.fingerprint)
         answered = {slot for slot in manifest.slots() if slot in journal.entries}
         worker = Worker(None, scorer, manifest, folder, concurrency or CONCURRENCY)
@@ -114,7 +114,7 @@ def _plan(journal: Journal, manifest: Manifest, retry_failed: bool) -> tuple[set
         entry = journal.entries.get(slot)
         if entry is None or entry.error == "down" or (retry_failed and entry.error not in (None, "judge")):
             to_attempt.add(slot)
-        elif entry.scorer != scorer or (retry_failed and entry.error):
+        elif entry.scorer != scorer or entry.error == "judge":
             to_score.add(slot)
     return to_attempt, to_score
 
@@ -251,15 +251,3 @@ def _describe(
 
 def _data(dataset: Dataset) -> Data:
     return Data(dataset.name, dataset.kind, dataset.revision)
-
-
-@contextmanager
-def _disk_watched(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not is_disk_full(error):
-            raise
-        raise MMAgentError(
-            f"{folder}: {error.strerror}. What was finished is kept; make room, then run the same command."
-        ) from None

@@ -1,12 +1,13 @@
 """Fold an adapter into its base model."""
 
+import glob
 from pathlib import Path
 
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
 from mmagent.backends.local.link import copy_link
-from mmagent.errors import InputError
-from mmagent.files import check_writable, replacing
+from mmagent.errors import InputError, disk_watched
+from mmagent.files import check_writable, remove_partials, replacing
 from mmagent.settings import Settings
 
 
@@ -20,7 +21,9 @@ def merge(adapter: str, out: Path, model: str | None = None) -> None:
     stored_dtype = checkpoint.config.dtype or checkpoint.dtype
     # Summed in float32, so that the result is rounded only once.
     merged = checkpoint.load_model().to(stored_dtype)
-    with replacing(out.resolve()) as partial:
+    out = out.resolve()
+    remove_partials(out.parent, glob.escape(out.name))
+    with disk_watched(out), replacing(out) as partial:
         merged.save_pretrained(partial)
         if checkpoint.latent:
             copy_link(checkpoint.latent.folder, partial)

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -19,7 +20,7 @@ from mmagent.cli.eval import eval_command
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.serve import mcp, serve
 from mmagent.cli.work import work
-from mmagent.errors import InputError, MMAgentError
+from mmagent.errors import InputError, MMAgentError, as_disk_full, disk_watched
 
 app = typer.Typer(
     add_completion=False,
@@ -58,12 +59,20 @@ def _start(
     show_notices()
 
 
+def _report_from_thread(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard writes on a thread of its own, and hands a full disk to the main one, which reports it."""
+    if not as_disk_full(failure.exc_value):
+        threading.__excepthook__(failure)
+
+
 def main() -> None:
     """Exit with 0 when done, 1 after a failure or no answer, and 2 for bad input or usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may lack the answer's script
+    threading.excepthook = _report_from_thread
     try:
-        app(prog_name="mmagent")
+        with disk_watched():
+            app(prog_name="mmagent")
     except (MMAgentError, OSError) as error:
         err.print(printable(f"Error: {error}"), style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)

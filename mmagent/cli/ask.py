@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,20 +47,18 @@ def ask(
         Agent.from_settings(settings) as agent,
         agent.chat() as conversation,
     ):
-        trajectory = _answer(conversation, question, pictures, as_json, out)
-        for follow_up in _follow_ups() if chat else ():
-            trajectory = _answer(conversation, follow_up, [], as_json, out)
+        for asked in chain([question], _follow_ups() if chat else ()):
+            trajectory, pictures = _answer(conversation, asked, pictures, as_json), []
+            unsaved = out and not _save(trajectory, out)
     if as_json:
         print(json.dumps(trajectory.to_dict()))
     if settings.replay and trajectory.outage:
         raise MMAgentError("the replay was not whole: a result was missing from the cache")
-    if trajectory.answer is None:
+    if trajectory.answer is None or unsaved:
         raise typer.Exit(130 if trajectory.stop_reason == "cancelled" else 1)
 
 
-def _answer(
-    conversation: "Chat", question: str, pictures: "list[Picture]", quiet: bool, out: Path | None
-) -> "Trajectory":
+def _answer(conversation: "Chat", question: str, pictures: "list[Picture]", quiet: bool) -> "Trajectory":
     from mmagent.cli.trace import TracePrinter, why_no_answer
     from mmagent.events import Finished
 
@@ -71,9 +70,17 @@ def _answer(
     assert isinstance(event, Finished)
     if event.trajectory.answer is None:
         err.print(printable(why_no_answer(event.trajectory)), style="red")
-    if out:
-        err.print(f"Saved {event.trajectory.save(out)}", style="dim")
     return event.trajectory
+
+
+def _save(trajectory: "Trajectory", out: Path) -> bool:
+    """A full disk must cost neither the answer nor the conversation."""
+    try:
+        err.print(printable(f"Saved {trajectory.save(out)}"), style="dim")
+    except OSError as error:
+        err.print(printable(f"Error: the trajectory was not saved in {out}: {error.strerror}."), style="red")
+        return False
+    return True
 
 
 def _follow_ups() -> Iterator[str]:

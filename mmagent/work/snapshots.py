@@ -56,7 +56,11 @@ class Snapshots:
                 path.mkdir()
             elif kind == "link":
                 path.symlink_to(detail)
-            elif kind == "sha256" and (self._store / detail).is_file():
+            elif (
+                kind == "sha256"
+                and (self._store / detail).is_file()
+                and _entry(self._store / detail) == entry
+            ):
                 shutil.copyfile(self._store / detail, path)
             else:
                 lost.append(name)
@@ -78,6 +82,10 @@ class Snapshots:
         room = MAX_KEPT_BYTES
         for size, name in sorted(files):
             if (room := room - size) >= 0:
-                with (self._workspace / name).open("rb") as file:
-                    snapshot[name] = f"sha256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
+                snapshot[name] = _entry(self._workspace / name)
         return snapshot
+
+
+def _entry(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"sha256 {hashlib.file_digest(file, 'sha256').hexdigest()}"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmagent.errors import InputError, UnavailableError
+from mmagent.errors import InputError, UnavailableError, disk_watched
 from mmagent.images import load_image
 from mmagent.tools.index import embedding, sources, store, text
 from mmagent.tools.index.captions import Caption, Captions, is_captions_file, is_table
@@ -76,7 +76,7 @@ def build_index(
     if not files:
         raise _nothing_to_index(folder, skipped)
 
-    with store.writing(out) as database:
+    with disk_watched(out), store.writing(out) as database:
         keys = _read_files(database, files, skipped, progress)
         if not keys:
             raise _nothing_to_index(folder, skipped)

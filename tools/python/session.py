@@ -1,6 +1,9 @@
 """One episode's use of the sandbox."""
 
+import errno
 import math
+import os
+import shutil
 import signal
 import threading
 import time
@@ -11,7 +14,7 @@ from typing import Any
 
 from PIL import Image
 
-from mmagent.errors import ServiceError, ToolError
+from mmagent.errors import DiskFullError, ServiceError, ToolError
 from mmagent.stop import Stopped
 from mmagent.tools.base import ToolContext
 from mmagent.tools.python.client import MAX_OUTPUT_BYTES, OutputFlood, Server, Worker, WorkerLost
@@ -123,9 +126,16 @@ class Session:
                 True,
                 f"{stderr.rstrip()}\n{self._explain(failure, ending)} {_STATE_LOST}".lstrip(),
             )
+        self._check_disk(stdout + stderr)
         self._loss_untold = False
         images = tuple(context.images.add(image).id for image in shown)
         return ToolResult(stdout.rstrip("\n"), images, stderr=stderr.rstrip("\n"), error=raised)
+
+    def _check_disk(self, output: str) -> None:
+        """Code that found less room than it is allowed is not to blame. Words alone could be made up."""
+        complained = os.strerror(errno.ENOSPC) in output
+        if complained and self._folder and shutil.disk_usage(self._folder).free < self._config.disk_mib * MIB:
+            raise DiskFullError.at(self._folder)
 
     def _bind_new_images(self, worker: Worker, context: ToolContext) -> str:
         """Images get half of the memory, or a huge one would kill every worker before it ran any code."""

@@ -80,7 +80,7 @@ class ExampleWriter:
         for first in demonstrations:
             shard = folder / f"{len(shards):05}.arrow"
             batch = chain([first], islice(demonstrations, ROWS_IN_A_SHARD - 1))
-            if shard.exists():
+            if _is_whole(shard):
                 deque(batch, maxlen=0)
             else:
                 self._write_shard(batch, shard)
@@ -148,6 +148,16 @@ class ExampleWriter:
 
     def columns(self, trace: TokenTrace, views: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         return token_columns(trace, self.model, self.family) | {"views": views}
+
+
+def _is_whole(shard: Path) -> bool:
+    try:
+        with pa.memory_map(str(shard)) as file:
+            pa.ipc.open_stream(file).read_all()
+        shard.with_suffix(".txt").read_text(encoding="utf-8")
+    except (OSError, ValueError, pa.ArrowException):
+        return False
+    return True
 
 
 def read_shards(shards: Sequence[Path]) -> datasets.Dataset:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +13,13 @@ import torch
 
 from mmagent.backends.local.families import Family
 from mmagent.backends.local.features import encode_image, encoder_outputs
+from mmagent.errors import InputError
 from mmagent.files import write_atomically
 from mmagent.images import load_image
 from mmagent.policy import View
 from mmagent.training.model import LANGUAGE_MODULES
+
+log = logging.getLogger(__name__)
 
 
 class FrozenVision:
@@ -32,6 +36,7 @@ class FrozenVision:
         self._family = family
         self._images = images
         self._cache = cache
+        self._may_write = True
 
     def inputs(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
         """The model's arguments for a collated batch, without its labels."""
@@ -48,8 +53,15 @@ class FrozenVision:
         if file:
             with suppress(OSError, safetensors.SafetensorError):  # missing or damaged
                 return safetensors.torch.load_file(file)["features"].to(device)
-        seen = View(load_image(self._images / view["file"]), tuple(view["size"]), view["tiled"])
+        try:
+            seen = View(load_image(self._images / view["file"]), tuple(view["size"]), view["tiled"])
+        except InputError as error:
+            raise InputError(f"{error}\nDelete {self._images.parent}, and it will be made again.") from None
         features = encode_image(self._tower.to(device), self._family.prepare(seen, view["key"]))
-        if file:
-            write_atomically(file, safetensors.torch.save({"features": features.cpu()}))
+        if file and self._may_write:
+            try:
+                write_atomically(file, safetensors.torch.save({"features": features.cpu()}))
+            except OSError as error:
+                log.warning("No more image features are cached in %s: %s.", self._cache, error.strerror)
+                self._may_write = False
         return features
