@@ -1,14 +1,16 @@
 """What the processes of one launch must agree on."""
 
-from collections.abc import Callable
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import torch
 from transformers import TrainerCallback
 
-from mmagent.errors import MMAgentError
-from mmagent.protocol.profile import Profile
-from mmagent.training.folder import RunFolder
+from mmagent.errors import MMAgentError, disk_watched
 
 T = TypeVar("T")
 
@@ -18,7 +20,8 @@ def by_first_process(config: Any, work: Callable[[], T]) -> T:
     outcome: list[object] = [None]
     if config.process_index == 0:
         try:
-            outcome = [work()]
+            with disk_watched():
+                outcome = [work()]
         except MMAgentError as error:
             outcome = [error]
     if config.world_size > 1:
@@ -28,14 +31,37 @@ def by_first_process(config: Any, work: Callable[[], T]) -> T:
     return cast(T, outcome[0])
 
 
-class SealCheckpoints(TrainerCallback):
-    """Marks a checkpoint once every process has written its part."""
+class PauseOnSignal(TrainerCallback):
+    """Makes Ctrl-C and SIGTERM wait for a checkpoint, which every process writes after the same step."""
 
-    def __init__(self, folder: RunFolder, profile: Profile) -> None:
-        self._folder = folder
-        self._profile = profile
+    def __init__(self, accelerator: Any, every: int) -> None:
+        self._accelerator, self._every = accelerator, every
+        self._asked = self._agreed = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        def ask(number: int, _: object) -> None:
+            signal.signal(number, previous[number])
+            if not self._asked:
+                with suppress(OSError):
+                    os.write(2, b"\nStopping after this step is saved. Press Ctrl-C again to quit at once.\n")
+            self._asked = True
+
+        may_listen = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if may_listen else ()
+        previous: dict[int, Any] = {number: signal.signal(number, ask) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step % self._every == 0:
+            asked = torch.tensor(int(self._asked), device=self._accelerator.device)
+            self._agreed = bool(self._accelerator.reduce(asked, "sum"))
+            control.should_save |= self._agreed
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        args.distributed_state.wait_for_everyone()
-        if args.should_save:
-            self._folder.seal(state.global_step, self._profile)
+        if self._agreed:
+            raise KeyboardInterrupt

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from transformers import Trainer
+from transformers.trainer_utils import rotate_checkpoints
 
 from mmagent.protocol.profile import Profile
 from mmagent.training.card import write_card
 from mmagent.training.folder import RunFolder
 from mmagent.training.model import halve_adapter
-from mmagent.training.processes import SealCheckpoints, by_first_process
+from mmagent.training.processes import PauseOnSignal, by_first_process
 from mmagent.training.recipe import CommonRecipe
 
 
@@ -20,8 +21,11 @@ class StageTrainer(Trainer):
         self, recipe: CommonRecipe, folder: RunFolder, base: str, profile: Profile, facts: Mapping[str, str]
     ) -> None:
         """Train from the folder's last checkpoint, and leave the result there with its profile and card."""
-        self.add_callback(SealCheckpoints(folder, profile))
-        self.train(resume_from_checkpoint=by_first_process(self.args, lambda: folder.last_checkpoint))
+        self._folder, self._profile = folder, profile
+        self.add_callback(pause := PauseOnSignal(self.accelerator, self._steps_in_a_round))
+        checkpoint = by_first_process(self.args, lambda: folder.last_checkpoint)
+        with pause.listening():
+            self.train(resume_from_checkpoint=checkpoint)
         self.save_model(str(folder.path))
         if self.is_world_process_zero():
             profile.save(folder.path)
@@ -29,6 +33,21 @@ class StageTrainer(Trainer):
                 halve_adapter(folder.path)
             write_card(folder.path, recipe, base, profile, facts, self.state)
             folder.finish(self.state.log_history)
+
+    @property
+    def _steps_in_a_round(self) -> int:
+        """A checkpoint resumes exactly only between rounds."""
+        return 1
+
+    def _save_checkpoint(self, *arguments: Any, **options: Any) -> None:
+        """The trainer would delete the old ones before the new one is sealed."""
+        limit, self.args.save_total_limit = self.args.save_total_limit, None
+        super()._save_checkpoint(*arguments, **options)
+        self.args.save_total_limit = limit
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            self._folder.seal(self.state.global_step, self._profile)
+            rotate_checkpoints(str(self._folder.checkpoints), limit, self.state.best_model_checkpoint)
 
     def _send_telemetry(self) -> None:
         """TRL would report each run to the hub, which a user of mmagent has no reason to expect."""

@@ -39,7 +39,7 @@ def synth(
     """Make the practice set: questions about images, with a corpus to search. Run it again to resume."""
     from mmagent.realx_bench.practice import synthesize
 
-    with show_progress() as progress:
+    with resumable(at_once=True), show_progress() as progress:
         synthesize(
             out, seed=seed, train=train, validation=validation, test=test, family=family, progress=progress
         )

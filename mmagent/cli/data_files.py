@@ -10,7 +10,7 @@ import typer
 
 from mmagent.cli import console
 from mmagent.cli.console import printable
-from mmagent.cli.waiting import show_progress
+from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import InputError, require_extra
 from mmagent.settings import Settings
 
@@ -53,7 +53,7 @@ def check(
     checker = checking.Checker(length, held_out, make_tool("python", settings) if execute else None)
     options = (source.resolve(), test_set and test_set.revision, execute, model)
     name = hashlib.sha256(repr(options).encode()).hexdigest()[:16]
-    with show_progress() as progress:
+    with resumable(at_once=True), show_progress() as progress:
         demonstrations = counted(read_demonstrations(source), "Checking", progress)
         results = checker.check_all(demonstrations, settings.cache_folder / "checks-1" / f"{name}.jsonl")
     report = checking.summarize(results, "tokens" if model else "characters")
@@ -78,7 +78,7 @@ def export(
 
     if source.resolve().is_relative_to(out.resolve()):
         raise InputError(f"--out {out}: that would write over the source; choose another folder")
-    with show_progress() as progress:
+    with resumable(at_once=True), show_progress() as progress:
         demonstrations = counted(read_demonstrations(source), "Exporting", progress)
         rows = exporting.export(demonstrations, out, load_profile(profile))
     console.out.print(printable(f"{out / exporting.TABLE}: {rows:,} rows"))

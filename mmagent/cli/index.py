@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mmagent.cli import console
-from mmagent.cli.waiting import show_progress
+from mmagent.cli.waiting import resumable, show_progress
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def build(
     """Index FOLDER. Run it again to resume, or to take in what has changed."""
     from mmagent.tools.index import build_index
 
-    with show_progress() as progress:
+    with resumable(at_once=True), show_progress() as progress:
         report = build_index(folder, out, captions, progress=progress)
     for name, reason in report.skipped.items():
         logger.warning("Skipped %s: %s", name, reason)

@@ -1,8 +1,6 @@
 """`mmagent train`"""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +10,7 @@ from mmagent.cli import run_options as option
 from mmagent.cli.console import err, printable
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import open_scorer, training_data
-from mmagent.cli.waiting import show_progress
+from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import require_extra
 from mmagent.settings import Settings
 
@@ -45,7 +43,7 @@ def sft(
     require_extra("train", "Training", "torch", "peft", "trl", "datasets")
     from mmagent.training.sft.run import train_sft
 
-    with _interruptible(), show_progress() as progress:
+    with resumable(at_once=True), show_progress() as progress:
         folder = train_sft(recipe, progress)
     _conclude("--adapter" if recipe.lora else "--model", folder)
 
@@ -70,7 +68,7 @@ def latent(
     require_extra("train", "Training", "torch", "peft", "trl", "datasets")
     from mmagent.training.latent.run import train_latent
 
-    with _interruptible(), show_progress() as progress:
+    with resumable(at_once=True), show_progress() as progress:
         folder = train_latent(recipe, progress)
     _conclude("--adapter", folder)
 
@@ -104,7 +102,7 @@ def rl(
     from mmagent.training.rl.run import train_rl
 
     with (
-        _interruptible(),
+        resumable(at_once=True),
         open_scorer(settings, judge_url, judge_model) as scorer,
         show_progress() as progress,
     ):
@@ -126,7 +124,7 @@ def pipeline(
 
     out = out.expanduser().resolve()
     stages = load_pipeline(name, variables or (), out)
-    with _interruptible():
+    with resumable(at_once=True):
         run_pipeline(stages, out, processes, lambda line: err.print(printable(line), style="bold"))
 
 
@@ -142,7 +140,8 @@ def merge(
     require_extra("local", "Merging", "torch", "peft")
     from mmagent.training import merge as merging
 
-    merging.merge(adapter, out, model)
+    with resumable(at_once=True):
+        merging.merge(adapter, out, model)
     err.print(printable(f"Saved {out}"))
 
 
@@ -150,15 +149,6 @@ def _split(arguments: list[str] | None) -> tuple[str | None, list[str]]:
     """The recipe, if one is named, and the overrides."""
     words = arguments or []
     return (words[0], words[1:]) if words and "=" not in words[0] else (None, words)
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        err.print("Interrupted. The same command resumes from the last checkpoint.", style="yellow")
-        raise typer.Exit(130) from None
 
 
 def _conclude(flag: str, folder: Path) -> None:

@@ -8,27 +8,39 @@ from contextlib import contextmanager, suppress
 import typer
 
 from mmagent.cli.console import err
+from mmagent.errors import MMAgentError, ServiceError
 from mmagent.stop import Stop, Stopped
+
+_RESUMES = "What was finished is kept; the same command resumes."
 
 
 @contextmanager
-def resumable() -> Iterator[Stop]:
-    """Work that watches the signal, and that the same command takes up again."""
-    with stop_on_signal() as stop, suppress(Stopped):
-        yield stop
+def resumable(at_once: bool = False) -> Iterator[Stop]:
+    """Work that the same command takes up again. It watches the signal, or else is ended `at_once`."""
+    try:
+        with stop_on_signal(at_once) as stop, suppress(Stopped):
+            yield stop
+    except KeyboardInterrupt:
+        stop.cancel()
+    except ServiceError as error:
+        raise MMAgentError(f"{error}\n{_RESUMES}") from None
     if stop.cancelled:
-        err.print("Interrupted. What was finished is kept; the same command resumes.", style="yellow")
+        err.print(f"Interrupted. {_RESUMES}", style="yellow")
         raise typer.Exit(130)
 
 
 @contextmanager
-def stop_on_signal() -> Iterator[Stop]:
+def stop_on_signal(at_once: bool = False) -> Iterator[Stop]:
     """The first Ctrl-C or SIGTERM winds the work down, keeping what is done. The second kills it."""
     stop = Stop()
 
     def cancel(number: int, _: object) -> None:
-        stop.cancel()
         signal.signal(number, signal.SIG_DFL)
+        if stop.cancelled:  # a pipeline's stage gets both signals
+            return
+        stop.cancel()
+        if at_once:
+            raise KeyboardInterrupt
         with suppress(OSError):  # not through the console, which the signal may have interrupted
             os.write(2, b"\nStopping. Press Ctrl-C again to quit at once.\n")
 

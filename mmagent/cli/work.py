@@ -11,7 +11,7 @@ import typer
 from mmagent.cli import run_options as option
 from mmagent.cli.console import err, out, printable
 from mmagent.cli.waiting import resumable
-from mmagent.errors import InputError, MMAgentError, ServiceError
+from mmagent.errors import InputError
 from mmagent.settings import Settings
 
 if TYPE_CHECKING:
@@ -51,19 +51,16 @@ def work(
         writes_files = any(stage.deliverables and not stage.questions for stage in task.stages)
         if writes_files and "python" not in agent.harness["tools"]:
             raise InputError("the model needs the python tool to write this task's files; see --tools")
-        try:
-            verdict = run_task(
-                agent,
-                task,
-                workspace,
-                journal=journal,
-                scorer=stack.enter_context(option.open_scorer(settings, judge_url, judge_model)),
-                concurrency=concurrency or default_concurrency(agent),
-                stop=stop,
-                watch=_Printer(task).show,
-            )
-        except ServiceError as error:
-            raise MMAgentError(f"{error}\nWhat was finished is kept; the same command resumes.") from None
+        verdict = run_task(
+            agent,
+            task,
+            workspace,
+            journal=journal,
+            scorer=stack.enter_context(option.open_scorer(settings, judge_url, judge_model)),
+            concurrency=concurrency or default_concurrency(agent),
+            stop=stop,
+            watch=_Printer(task).show,
+        )
     assert verdict
     if as_json:
         print(json.dumps(runner.as_json(task, verdict)))

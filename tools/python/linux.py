@@ -54,9 +54,9 @@ def adopt_orphans() -> None:
     _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with_parent() -> None:
-    """Tied to the parent's thread, which is safe because a warden has only one."""
-    _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    """Tied to the thread that made this process, so that thread must outlive it."""
+    _call("prctl", _PR_SET_PDEATHSIG, number, 0, 0, 0)
 
 
 def drop_capabilities() -> None:

@@ -1,6 +1,7 @@
 """TRL's GRPOTrainer, fed our rollouts and their images. Only this file touches its private methods."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -93,6 +94,13 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
         super().save_model(output_dir, _internal_call)
         if self.args.should_save and (latent := self._arena.checkpoint.latent):
             copy_link(latent.folder, Path(output_dir or str(self.args.output_dir)))  # RL leaves it frozen
+
+    @property
+    def _steps_in_a_round(self) -> int:
+        """One batch of rollouts may serve several steps, and no checkpoint holds it."""
+        config: Any = self.args
+        passes: int = config.steps_per_generation * config.num_iterations
+        return passes // math.gcd(passes, config.gradient_accumulation_steps)
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         sampler: Any = super()._get_train_sampler(dataset)
