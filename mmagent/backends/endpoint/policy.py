@@ -3,6 +3,7 @@
 import copy
 import logging
 import random
+import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -14,12 +15,13 @@ from mmagent.backends.endpoint.quirks import Quirks
 from mmagent.backends.endpoint.turn import StreamedTurn
 from mmagent.errors import InputError
 from mmagent.policy import ContextFullError, Message, Reply, Sampling
-from mmagent.stop import Stop
+from mmagent.stop import Stop, Stopped
 
 log = logging.getLogger(__name__)
 
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0)
 LONGEST_WAIT_SECONDS = 60.0
+STALL_SECONDS = 10.0
 
 # Chat endpoints cannot be made to go on from an empty thought, so they are asked.
 _NO_THOUGHT = Message("user", ["For this reply only, do not think or explain first."], from_user=False)
@@ -66,13 +68,21 @@ class _Conversation:
         self._policy = policy
         self._history = History()
         self._images_sent: set[object] = set()  # forks share it, so that each image counts once
+        self._heard_at = 0.0
 
     def observe(self, message: Message) -> None:
         self._history.add(message)
 
     def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
+        self._heard_at = time.monotonic()
         try:
             reply = yield from self._persist(sampling, stop)
+        except Stopped:
+            # A spent budget counts against the model, and for good; a stalled server must not.
+            if stop.cancelled or (silence := time.monotonic() - self._heard_at) < STALL_SECONDS:
+                raise
+            problem = f"had sent nothing for {silence:.0f} s when --max-seconds ran out"
+            raise EndpointError(f"{self._policy.client.address} {problem}", "timeout") from None
         except ContextFullError:
             self._history.drop_unanswered()
             raise
@@ -132,6 +142,7 @@ class _Conversation:
             for chunk in chunks:
                 if text := turn.read(chunk):
                     yield text
+                self._heard_at = time.monotonic()
                 if turn.runaway or turn.overran:
                     break
         return turn.reply()
