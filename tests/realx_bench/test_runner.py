@@ -127,11 +127,11 @@ def test_a_run_can_be_extended_and_narrowed(tmp_path, out):
 def test_weights_load_only_for_work_that_passed_every_check(tmp_path, out, monkeypatch):
     loads = []
 
-    def choose_model(settings):
+    def choose_policy(settings):
         policy = ScriptedPolicy(solver(), settings.model)
         return ModelChoice(policy.fingerprint, "", lambda: loads.append(settings.model) or policy)
 
-    monkeypatch.setattr(loading, "choose_model", choose_model)
+    monkeypatch.setattr(loading, "choose_policy", choose_policy)
     settings = Settings(model="one", tools=())
     with pytest.raises(InputError, match=r"(?s)row 3.*answer is empty.*row 6.*gone\.png.*--allow-bad-rows"):
         evaluate(settings, quiz(tmp_path, 12, {2: {"answer": ""}, 5: {"image": "gone.png"}}), out)
