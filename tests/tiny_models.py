@@ -24,9 +24,10 @@ _VISION = {"depth": 2, "hidden_size": 16, "intermediate_size": 16, "num_heads": 
 _QWEN_SPECIAL = ("endoftext", "im_start", "im_end", "vision_start", "vision_end", "image_pad", "video_pad")
 
 
-def build(architecture, folder):
+def build(architecture, folder, **shape):
+    """`shape` changes a Qwen's text model."""
     torch.manual_seed(0)
-    config, processor = _idefics3() if architecture == "idefics3" else _qwen(architecture)
+    config, processor = _idefics3() if architecture == "idefics3" else _qwen(architecture, shape)
     model = transformers.AutoModelForImageTextToText.from_config(config)
     model.generation_config.eos_token_id = processor.tokenizer.eos_token_id
     model.save_pretrained(folder)
@@ -50,7 +51,8 @@ def _idefics3():
     return config, processor
 
 
-def _qwen(architecture):
+def _qwen(model_type, shape):
+    architecture = model_type.removesuffix("_moe")
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = transformers.Qwen2Tokenizer(
         vocab={piece: index for index, piece in enumerate([*alphabet, "th", "the"])},
@@ -88,6 +90,9 @@ def _qwen(architecture):
         text |= {"layer_types": ["linear_attention", "full_attention"]}
         text |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
         text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
+    if model_type != architecture:
+        text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+        text |= {"shared_expert_intermediate_size": 16}
     template = "qwen3_5_think" if architecture == "qwen3_5" else architecture
     processor = classes[0](
         image_processor=transformers.Qwen2VLImageProcessor(patch_size=vision["patch_size"]),
@@ -95,6 +100,6 @@ def _qwen(architecture):
         video_processor=classes[1](),
         chat_template=(Path(trl.__file__).parent / "chat_templates" / f"{template}.jinja").read_text(),
     )
-    return transformers.AutoConfig.for_model(
-        architecture, text_config=text, vision_config=vision, **ids
-    ), processor
+    parts = {"text_config": text | shape, "vision_config": vision}
+    tied = shape.get("tie_word_embeddings", False)
+    return transformers.AutoConfig.for_model(model_type, **parts, **ids, tie_word_embeddings=tied), processor

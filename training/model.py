@@ -1,6 +1,7 @@
 """Load a model for training, with only its language part free to change."""
 
 import importlib.util
+import os
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +58,18 @@ def halve_adapter(folder: Path) -> None:
     write_atomically(file, safetensors.torch.save(weights, metadata={"format": "pt"}))
 
 
+def require_four_bits() -> None:
+    if importlib.util.find_spec("bitsandbytes") is None:
+        raise UnavailableError("load_in_4bit needs bitsandbytes. Run: pip install bitsandbytes")
+
+
 def _four_bits(checkpoint: Checkpoint, recipe: Recipe) -> BitsAndBytesConfig:
     if recipe.lora is None:
         raise InputError("load_in_4bit needs lora, since 4-bit weights cannot be trained themselves")
-    if importlib.util.find_spec("bitsandbytes") is None:
-        raise UnavailableError("load_in_4bit needs bitsandbytes. Run: pip install bitsandbytes")
+    # FSDP shards only floating-point weights, and these are packed in bytes.
+    if recipe.trainer.get("fsdp") or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
+        raise InputError("load_in_4bit does not go with FSDP; launch with --multi_gpu")
+    require_four_bits()
     return BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",

@@ -11,7 +11,7 @@ from mmagent.checkup import endpoint, machine, model
 from mmagent.checkup.data import read_rows
 from mmagent.checkup.findings import Finding, check
 from mmagent.checkup.tools import try_tool
-from mmagent.checkup.training import train_one_step
+from mmagent.checkup.training import train_in_four_bits, train_one_step
 from mmagent.errors import InputError
 from mmagent.settings import TOOL_NAMES, Settings
 
@@ -74,11 +74,14 @@ class Checkup:
             name = agents[0].policy.fingerprint["name"]
             yield from self._trials(agents.pop())
         if self.training and not self.settings.base_url:
-            yield check("training", partial(train_one_step, name, self.settings), optional=True)
+            yield (plain := check("training", partial(train_one_step, name, self.settings), optional=True))
+            if plain.status != "off":  # it may well pass where plain LoRA lacked the memory
+                yield check("4-bit", partial(train_in_four_bits, name, self.settings), optional=True)
 
     def _trials(self, agent: Agent) -> Iterator[Finding]:
         yield check("boxes", partial(model.boxes, agent))
         if self.settings.base_url:
+            yield check("calls", partial(endpoint.calls, agent))
             yield check("images", partial(endpoint.images, agent))
             yield check("log-probs", partial(endpoint.log_probs, agent))
             yield check("sampling", partial(endpoint.sampling, agent))

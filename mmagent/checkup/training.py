@@ -25,7 +25,14 @@ _ONE_STEP = (
 )
 
 
-def train_one_step(model: str, settings: Settings) -> str:
+def train_in_four_bits(model: str, settings: Settings) -> str:
+    from mmagent.training.model import require_four_bits
+
+    require_four_bits()
+    return train_one_step(model, settings, "load_in_4bit=true")
+
+
+def train_one_step(model: str, settings: Settings, *overrides: str) -> str:
     require_extra("train", "Training", "peft", "trl", "datasets")
     from safetensors.torch import load_file
 
@@ -33,7 +40,7 @@ def train_one_step(model: str, settings: Settings) -> str:
 
     with tempfile.TemporaryDirectory(prefix="mmagent-doctor-") as folder:
         data, out = _demonstration().save(Path(folder, "data")), Path(folder, "adapter")
-        _train(settings, "--model", model, "--data", str(data), "--out", str(out))
+        _train(settings, "--model", model, "--data", str(data), "--out", str(out), *overrides)
         loss = read_config(out / LOG)["history"][0]["loss"]
         weights = load_file(out / "adapter_model.safetensors")
         moved = any(weight.any() for name, weight in weights.items() if "lora_B" in name)  # they start at 0

@@ -355,7 +355,7 @@ def test_a_batch_that_runs_out_of_memory_goes_on_in_smaller_ones(agent):
         gate.wait()
         if len(arguments[0]) > 1:
             refused.append(1)
-            raise torch.OutOfMemoryError
+            raise RuntimeError("MPS backend out of memory")
 
     embeddings(agent.policy.model).register_forward_pre_hook(limit)
     threading.Timer(0.5, gate.set).start()
@@ -486,5 +486,5 @@ def test_the_default_model_fits_the_hardware(gibibytes, expected):
 
 @pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_a_cpu_gets_bfloat16_only_where_it_is_native(monkeypatch, native, expected):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     assert choose_dtype(None, torch.device("cpu")) == expected

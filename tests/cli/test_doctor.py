@@ -2,6 +2,7 @@ import gc
 import json
 import weakref
 from importlib import metadata
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -29,10 +30,14 @@ def examine(tools=(), data=None, **settings):
     return {finding.subject: finding for finding in checkup}
 
 
-def model(box=RELATIVE_BOX, max_images=99, steps=({"Once": -0.5, "A": -2.0},), varied=True):
+def model(box=RELATIVE_BOX, max_images=99, steps=({"yes": -0.5, "no": -2.0},), varied=True, repeats=None):
     def reply(body):
         if len(images_in(body)) > max_images:
             return refusal(400, f"At most {max_images} image(s) may be provided in one prompt.")
+        if "Repeat" in text_of(body["messages"][-1]):
+            return repeats or call("search", query="cat")
+        if body.get("logprobs") and isinstance(steps, Reply):
+            return steps
         if body.get("logprobs") and steps:
             return with_log_probs(*steps)
         if "sign" in text_of(body["messages"][-1]) and box:
@@ -40,6 +45,12 @@ def model(box=RELATIVE_BOX, max_images=99, steps=({"Once": -0.5, "A": -2.0},), v
         return answer(f"cat {body.get('seed') if varied else ''}")
 
     return endpoint(reply)
+
+
+def sent_without_its_text(token, finish):
+    """As vLLM sends what its parser keeps back."""
+    log_probs = {"content": [{"token": token, "logprob": -0.1, "top_logprobs": []}]}
+    return Reply({"choices": [{"delta": {}, "logprobs": log_probs, "finish_reason": finish}]})
 
 
 def load(folder, dtype="float32"):
@@ -85,7 +96,8 @@ def test_each_failure_comes_with_its_fix(mmagent):
 def test_a_sound_endpoint_passes_every_trial():
     with model() as server:
         found = examine(base_url=server.base_url)
-    assert {found[name].status for name in ("endpoint", "boxes", "images", "log-probs", "sampling")} == {"ok"}
+    trials = ("endpoint", "boxes", "calls", "images", "log-probs", "sampling")
+    assert {found[name].status for name in trials} == {"ok"}
     assert "training" not in found
 
 
@@ -97,6 +109,9 @@ def test_a_sound_endpoint_passes_every_trial():
         ({"box": [89, 744, 268, 923]}, "boxes", "FAIL", "y before x"),
         ({"box": [0, 0, 1000, 1000]}, "boxes", "warn", "misses it"),
         ({"box": None}, "boxes", "warn", "no box"),
+        ({"repeats": sent_without_its_text("<tool_call>", "stop")}, "calls", "FAIL", "--tool-call-parser"),
+        ({"repeats": "I would rather not."}, "calls", "warn", "rather not"),
+        ({"steps": sent_without_its_text("Okay", "length")}, "log-probs", "warn", "thinking first"),
         ({"max_images": 2}, "images", "warn", "--limit-mm-per-prompt"),
         ({"steps": ()}, "log-probs", "warn", "returns none"),
         ({"steps": [{"Once": 21.0, "A": 19.5}]}, "log-probs", "warn", "--logprobs-mode"),
@@ -173,6 +188,7 @@ def test_a_local_model_is_run_then_freed_then_trained(tiny_model, monkeypatch):
     found = examine(model=tiny_model("qwen3_vl"), device="cpu", dtype="float32", max_turn_tokens=8)
     assert [found[name].status for name in ("boxes", "engine", "training")] == ["warn", "ok", "ok"], found
     assert models[-1] is None
+    assert found["4-bit"].status == ("ok" if find_spec("bitsandbytes") else "off")
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

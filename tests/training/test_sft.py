@@ -4,16 +4,19 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from mmagent import Agent, InputError
+from mmagent.errors import MMAgentError
 from mmagent.policy import complete
 from mmagent.realx_bench.run import hold
 from mmagent.training.data.demonstration import transcript
 from mmagent.training.merge import merge
+from mmagent.training.model import load_trainable
 from mmagent.training.recipe import built_in, load_recipe
 from mmagent.training.sft import examples, vision
 from mmagent.training.sft.examples import tokenize
@@ -268,6 +271,29 @@ def test_changes_are_taken_up_until_there_are_weights_and_refused_after(
 def test_a_second_run_on_one_folder_is_refused(tiny_model, demonstrations, tmp_path):
     with hold(tmp_path), pytest.raises(InputError, match="another process"):
         train(tiny_model("qwen3_vl"), demonstrations, tmp_path)
+
+
+def test_running_out_of_memory_says_what_to_lower(tiny_model, demonstrations, tmp_path, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("MPS backend out of memory")
+
+    monkeypatch.setattr("mmagent.training.sft.run.FeatureTrainer.training_step", fail)
+    with pytest.raises(MMAgentError, match=r"ran out of memory\. Lower"):
+        train(tiny_model("idefics3"), demonstrations, tmp_path / "out")
+
+
+def test_four_bits_are_refused_under_fsdp(monkeypatch):
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    with pytest.raises(InputError, match="does not go with FSDP"):
+        load_trainable(Mock(), load_recipe(None, ["load_in_4bit=true"], model="m", data="d", out="o"))
+
+
+@pytest.mark.parametrize("architecture", ["qwen3_vl_moe", "qwen3_5_moe"])
+def test_a_mixture_of_experts_trains_and_loads(tiny_model, demonstrations, tmp_path, architecture):
+    out = train(tiny_model(architecture), demonstrations, tmp_path / "out", "trainer.max_steps=1")
+    assert all(weight.any() for name, weight in weights(out).items() if "o_proj.lora_B" in name)
+    with load(None, adapter=out, max_turns=1, max_turn_tokens=2) as agent:
+        assert agent.ask("Hello").error is None
 
 
 def test_several_gpus_need_a_launcher(tmp_path, monkeypatch):

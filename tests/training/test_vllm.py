@@ -20,6 +20,7 @@ from mmagent.settings import Settings
 from mmagent.training.rl.rollouts import Arena
 from mmagent.training.rl.vllm import VllmEngine, open_server
 from tests.loopback import Reply, serve
+from tests.pictures import noise
 from tests.scripted import answer, call
 from tests.training.rl_setup import write_questions
 from tests.training.test_rl import history, losses, train  # noqa: F401
@@ -28,13 +29,14 @@ LOG_PROB = -0.25
 
 
 @contextmanager
-def vllm(model, patch=32, extra_ids=(), **settings):
+def vllm(model, patch=32, markers=0, extra_ids=(), **settings):
     tokenizer, generated = AutoTokenizer.from_pretrained(model), []
 
     def render(body):
         urls = [part["image_url"]["url"] for part in body["messages"][0]["content"]]
         images = [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
-        spans = [{"offset": 3, "length": image.width * image.height // patch**2} for image in images]
+        masks = [[False] * markers + [True] * (image.width * image.height // patch**2) for image in images]
+        spans = [{"offset": 3, "length": len(mask), "is_embed": mask if markers else None} for mask in masks]
         return {"features": {"mm_placeholders": {"image": spans}}}
 
     def generate(body):
@@ -126,6 +128,17 @@ def test_a_server_that_sizes_images_differently_is_refused(tiny_model, tmp_path,
     model = tiny_model("qwen3_vl")
     with vllm(model, patch=16) as (options, _), pytest.raises(InputError, match="vLLM turns the images into"):
         train(model, write_questions(tmp_path), tmp_path / "out", *options)
+
+
+def test_markers_in_an_images_span_are_not_image_tokens(tiny_model, synced):
+    checkpoint = find_checkpoint(Settings(model=str(tiny_model("idefics3")), device="cpu"))
+    with vllm(checkpoint.name, markers=3) as ((_, option), generated):
+        server = open_server(option.partition("=")[2], 0)
+        engine = partial(VllmEngine, server, checkpoint.config.image_token_id)
+        policy = LocalPolicy(checkpoint.load_model(), checkpoint.family, {"name": "idefics3"}, engine)
+        with closing(policy):
+            assert not Agent(policy, settings=Settings(max_turns=1)).ask("?", [noise(64, 64)]).error
+    assert [span["length"] for span in generated[0]["features"]["mm_placeholders"]["image"]] == [4]
 
 
 def test_a_server_that_reads_other_prompt_ids_is_refused(tiny_model, tmp_path, synced):

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from peft import get_peft_model
 from transformers import set_seed
 
@@ -16,7 +15,8 @@ from mmagent.agent import Agent
 from mmagent.assembly import refuse_partners
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
-from mmagent.errors import InputError, MMAgentError, redact
+from mmagent.backends.local.hardware import on_out_of_memory
+from mmagent.errors import InputError, redact
 from mmagent.folders import locked
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy
@@ -88,13 +88,11 @@ def train_rl(
                 recipe.resample,
                 remote,
             )
-            try:
+            with on_out_of_memory(
+                "the GPU ran out of memory. Lower trainer.per_device_train_batch_size, --max-tokens or "
+                "--max-pixels, or pass trainer.gradient_checkpointing=true."
+            ):
                 _train(recipe, config, folder, arena)
-            except torch.OutOfMemoryError:
-                raise MMAgentError(
-                    "the GPU ran out of memory. Lower trainer.per_device_train_batch_size, --max-tokens or "
-                    "--max-pixels, or pass trainer.gradient_checkpointing=true."
-                ) from None
     return folder.path
 
 

@@ -117,7 +117,7 @@ class VllmEngine:
             runs += [{"offset": offset, "length": length}] if token == self._image_token else []
             offset += length
         ours, theirs = (
-            [each["length"] for each in spans] for spans in (runs, features["mm_placeholders"]["image"])
+            list(map(_image_tokens, each)) for each in (runs, features["mm_placeholders"]["image"])
         )
         if ours != theirs:
             raise InputError(
@@ -131,3 +131,8 @@ class VllmEngine:
         for token, log_prob in zip(tokens, log_probs, strict=True):
             if turn.cancelled or self._banned[token] or turn.append(token, log_prob, self._vocabulary):
                 return
+
+
+def _image_tokens(span: dict[str, Any]) -> int:
+    """SmolVLM's spans also hold the markers around the image."""
+    return int(sum(span["is_embed"]) if span.get("is_embed") else span["length"])

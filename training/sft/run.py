@@ -12,6 +12,7 @@ from typing import Any
 
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
+from mmagent.backends.local.hardware import on_out_of_memory
 from mmagent.backends.local.tokens import ChatEncoder
 from mmagent.errors import InputError
 from mmagent.folders import locked
@@ -60,7 +61,11 @@ class SftRun:
     def run(self) -> Path:
         with ExitStack() as stack:
             if rows := by_first_process(self.config, partial(self._begin, stack)):
-                self._train(rows)
+                with on_out_of_memory(
+                    "the GPU ran out of memory. Lower trainer.per_device_train_batch_size, max_length or "
+                    "max_pixels, or choose a smaller model."
+                ):
+                    self._train(rows)
         return self.folder.path
 
     def writer(self, model: Any, encoder: ChatEncoder, vision: FrozenVision) -> ExampleWriter:

@@ -63,7 +63,7 @@ class Quirks:
         if refusal.fault != "rejected":
             return None
         if _CONTEXT.search(message):
-            # vLLM counts the whole allowance against the context; without one it takes what is left.
+            # Some servers count the whole allowance against the context; without one they take what is left.
             if self.length_field not in sent:
                 raise ContextFullError(message)
             return self._without(self.length_field)

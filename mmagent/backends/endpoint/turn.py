@@ -1,9 +1,11 @@
 """Put a streamed completion back into the text that the model wrote."""
 
 import json
+import logging
 import math
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from mmagent.backends.endpoint.client import DONE, EndpointError
@@ -11,6 +13,14 @@ from mmagent.errors import redact
 from mmagent.policy import Alternatives, Reply, Sampling
 from mmagent.protocol.inert import defuse
 from mmagent.protocol.parser import CALL_CLOSINGS
+
+log = logging.getLogger(__name__)
+
+# Given a request with no `tools`, vLLM's newer parsers cut each call out of the text and then discard it.
+KEEP_CALLS = (
+    "Serve the model without a tool parser (vLLM: no --tool-call-parser), "
+    "and with a reasoning parser only if it is a thinking model."
+)
 
 # No token is this long on average, so a reply past it comes from a server that ignores the limit.
 _CHARS_PER_TOKEN_AT_MOST = 64
@@ -61,6 +71,8 @@ class StreamedTurn:
             raise EndpointError("the endpoint's content filter withheld the reply", "rejected")
         if self._finish in (None, "abort", "error") and not truncated and end is None:
             raise EndpointError("the endpoint's reply broke off")
+        if self._finish == "stop" and (self._thinking or not text.rpartition("</think>")[2].strip()):
+            _warn_of_missing_actions()
         if end is not None and text[end:].strip():
             text = text[:end]  # it went on to imagine the result, which must not enter the history
         elif end is None and not truncated:
@@ -130,6 +142,11 @@ class StreamedTurn:
             cut_off = self._finish in (None, "length") and number == len(self._calls)
             text += f"\n<tool_call>\n{body}" + ("" if cut_off else "\n</tool_call>")
         return text.lstrip("\n") if self._calls else text
+
+
+@cache  # once
+def _warn_of_missing_actions() -> None:
+    log.warning("The endpoint sent a turn with no action, so it may be removing calls. %s", KEEP_CALLS)
 
 
 def _alternatives(step: Mapping[str, Any]) -> Alternatives:

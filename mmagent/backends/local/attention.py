@@ -1,4 +1,4 @@
-"""Steer attention away from those of torch's fused kernels that suit an agent badly."""
+"""Attention as plain matrix products, for CPUs on which torch's fused bfloat16 kernel is the slower way."""
 
 from typing import Any
 
@@ -15,12 +15,7 @@ _MIN_QUERIES, _MAX_KEYS = 32, 2048
 
 
 def choose_attention(device: torch.device, dtype: torch.dtype) -> str | None:
-    """An `attn_implementation`, or None for the library's own."""
-    if device.type == "cuda":
-        # An H100 or B200 would prefer cuDNN, which compiles a plan for each new length, and has decoded
-        # wrongly (pytorch/pytorch#193893). The switch is for the whole process, as in vLLM.
-        torch.backends.cuda.enable_cudnn_sdp(False)
-    # A CPU's bfloat16 kernel is tuned for AMX. Without that, plain matrix products are faster.
+    """An `attn_implementation`, or None for the library's own. The fused kernel is tuned for AMX."""
     if device.type != "cpu" or dtype != torch.bfloat16 or cpu_has("amx_tile"):
         return None
     AttentionInterface.register(_NAME, _attend)

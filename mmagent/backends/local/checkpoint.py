@@ -22,10 +22,13 @@ from mmagent.backends.local.attention import choose_attention
 from mmagent.backends.local.families import FAMILIES, Family
 from mmagent.backends.local.hardware import (
     CPU_MODEL,
+    avoid_known_faults,
     choose_default_model,
     choose_device,
     choose_dtype,
+    exclusive,
     free_gibibytes,
+    on_out_of_memory,
 )
 from mmagent.backends.local.latent import LatentSetup, find_latent
 from mmagent.backends.local.policy import LocalPolicy
@@ -68,16 +71,13 @@ class Checkpoint:
         return {"patch": self.family.patch}
 
     def load(self) -> LocalPolicy:
-        return LocalPolicy(
-            self.load_model().eval(),
-            self.family,
-            self.fingerprint,
-            lookahead=self.lookahead,
-            latent=self.latent,
-        )
+        with exclusive(self.device):
+            model = self.load_model().eval()
+        return LocalPolicy(model, self.family, self.fingerprint, lookahead=self.lookahead, latent=self.latent)
 
     def load_model(self, **options: Any) -> Any:
         """The transformers model, with the adapter inside it. `options` go to `from_pretrained`."""
+        avoid_known_faults(self.device)
         attention = choose_attention(self.device, options.get("dtype", self.dtype))
         options = {"dtype": self.dtype, "device_map": self.device, "attn_implementation": attention} | options
         with _explained(f"--model {self.name}"):
@@ -94,7 +94,10 @@ class Checkpoint:
         from peft import PeftModel
 
         with _explained(f"--adapter {self.adapter}"):
-            return PeftModel.from_pretrained(model, str(self.adapter), is_trainable=is_trainable)
+            # Left alone, PEFT reads the weights onto the first GPU, wherever the model is.
+            return PeftModel.from_pretrained(
+                model, str(self.adapter), is_trainable=is_trainable, torch_device="cpu"
+            )
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:
@@ -134,6 +137,8 @@ def find_checkpoint(settings: Settings) -> Checkpoint:
                 f"not {config.model_type}. Serve it, and pass --base-url."
             )
         family = FAMILIES[config.model_type](transformers.AutoProcessor.from_pretrained(name))
+    if not family.processor.chat_template:  # some trainers save a checkpoint without it
+        raise InputError(f"--model {name}: it has no chat template; copy in its base model's chat_template.*")
     dtype = choose_dtype(settings.dtype, device)
     latent = find_latent(settings, [folder for folder in (adapter, Path(name)) if folder])
     return Checkpoint(name, config, family, device, dtype, adapter, settings.lookahead, latent)
@@ -195,13 +200,10 @@ def _digest(folder: Path) -> str:
 def _explained(option: str) -> Iterator[None]:
     """The libraries raise many kinds of error for a wrong name or a damaged file, each many lines long."""
     try:
-        yield
+        with on_out_of_memory(f"{option}: it does not fit in the GPU's free memory; choose a smaller one"):
+            yield
     except MMAgentError:
         raise
-    except torch.OutOfMemoryError:
-        raise MMAgentError(
-            f"{option}: it does not fit in the GPU's free memory; choose a smaller one"
-        ) from None
     except Exception as error:
         if isinstance(error, HFValidationError) or "Repo id must" in str(error):
             raise InputError(f"{option}: no such folder, and not a hub id") from None

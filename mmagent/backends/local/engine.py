@@ -16,6 +16,7 @@ from tokenizers.decoders import DecodeStream
 
 from mmagent.asides.latent_span import CLOSE, OPEN, Exit
 from mmagent.backends.local.decoder import Decoder, Row
+from mmagent.backends.local.hardware import exclusive, is_out_of_memory
 from mmagent.backends.local.latent import LatentMode
 from mmagent.backends.local.lookahead import SYNTAX, Lookahead
 from mmagent.backends.local.sampler import likeliest, sample
@@ -146,7 +147,8 @@ class Engine:
                     break
                 newcomer = self._next_waiting()
             try:
-                self._advance(newcomer)
+                with exclusive(device):
+                    self._advance(newcomer)
             except Exception as error:
                 log.debug("A forward pass failed", exc_info=True)
                 self._recover(newcomer, error)
@@ -270,7 +272,7 @@ class Engine:
             affected, capacity, self._decoding = list(self._decoding.values()), len(self._decoding) // 2, {}
         for turn in affected:
             turn.row.forget()
-        if isinstance(error, torch.OutOfMemoryError) and in_company:
+        if is_out_of_memory(error) and in_company:
             with self._wake:
                 self._capacity = capacity
                 self._waiting.extendleft(affected)

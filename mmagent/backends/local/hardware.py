@@ -1,12 +1,14 @@
 """All that differs between devices: the dtype, the default model, threads, and running out of memory."""
 
 import logging
+import os
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from mmagent.errors import InputError
+from mmagent.errors import InputError, MMAgentError
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +20,8 @@ GPU_MODELS = (
     (6, "Qwen/Qwen3-VL-2B-Instruct"),
 )
 
-_mps_lock = threading.RLock()
+# Two threads at once on MPS abort the process (pytorch/pytorch#197805).
+_LOCKS = {"mps": threading.RLock()}
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -35,7 +38,8 @@ def choose_device(name: str | None) -> torch.device:
     }
     if not present.get(device.type):
         raise InputError(f"--device: torch finds no {name} device here")
-    return device
+    # transformers cannot load onto "mps:0" (huggingface/transformers#41908).
+    return torch.device("mps") if device.type == "mps" else device
 
 
 def choose_dtype(name: str | None, device: torch.device) -> torch.dtype:
@@ -54,14 +58,34 @@ def cpu_has(feature: str) -> bool:
 
 
 def exclusive(device: torch.device) -> AbstractContextManager[object]:
-    """Hold it while computing: two threads at once on MPS abort the process (pytorch/pytorch#197805)."""
-    return _mps_lock if device.type == "mps" else nullcontext()
+    """Hold it while computing, wherever another thread may be too."""
+    return _LOCKS.get(device.type, nullcontext())
+
+
+def avoid_known_faults(device: torch.device) -> None:
+    """Before a model loads. Both switches are for the whole process."""
+    if device.type == "cuda":
+        # Recent GPUs prefer cuDNN's attention, which decodes wrongly on a B200 (pytorch/pytorch#193893).
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    elif device.type == "mps":
+        # The loader's threads crash when they change a dtype (huggingface/transformers#48029).
+        os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's own allocator raises `OutOfMemoryError`. MPS and NVIDIA's libraries say so in words."""
     worded = any(words in str(error) for words in ("out of memory", "_STATUS_ALLOC_FAILED"))
     return isinstance(error, torch.OutOfMemoryError) or (isinstance(error, RuntimeError) and worded)
+
+
+@contextmanager
+def on_out_of_memory(message: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise MMAgentError(message) from None
+        raise
 
 
 def free_gibibytes(device: torch.device) -> float:

@@ -14,6 +14,7 @@ import torch
 from mmagent.backends.local.decoder import Decoder, Row
 from mmagent.backends.local.engine import Engine, Turn, TurnTaker, Vocabulary
 from mmagent.backends.local.families import Family
+from mmagent.backends.local.hardware import exclusive
 from mmagent.backends.local.latent import LatentMode, LatentSetup
 from mmagent.backends.local.tokens import ChatEncoder, Prompt, TokenTrace
 from mmagent.policy import ContextFullError, Message, Reply, Sampling
@@ -42,12 +43,15 @@ class LocalPolicy:
         banned = torch.arange(model.lm_head.out_features) >= len(self.encoder.tokenizer)
         banned[list(self.encoder.control_ids - self.end_ids)] = True
         tokenizer = copy.deepcopy(self.encoder.tokenizer.backend_tokenizer)
-        banned = banned.to(model.device)
-        self.latent = LatentMode(latent, model, banned) if latent else None
-        vocabulary = Vocabulary(tokenizer, banned, self.end_ids, self.latent)
-        self.engine = (
-            make_engine(vocabulary) if make_engine else Engine(Decoder(model, family), vocabulary, lookahead)
-        )
+        with exclusive(model.device):
+            banned = banned.to(model.device)
+            self.latent = LatentMode(latent, model, banned) if latent else None
+            vocabulary = Vocabulary(tokenizer, banned, self.end_ids, self.latent)
+            self.engine = (
+                make_engine(vocabulary)
+                if make_engine
+                else Engine(Decoder(model, family), vocabulary, lookahead)
+            )
         # Frees a dropped model, and runs at exit too: a thread still inside torch would abort the process.
         self._stop_engine = weakref.finalize(self, self.engine.close)
 
@@ -83,6 +87,8 @@ class LocalConversation:
         yield from self._stream(turn, stop)
         written = [token for token in self.trace.ids[start:] if token not in policy.end_ids]
         latent, decode = policy.latent, policy.encoder.decode
+        with exclusive(policy.model.device):
+            spans = latent.spans(self.trace, start, turn.exits, decode) if latent else ()
         return Reply(
             prompt.opening + (latent.text(written, decode) if latent else decode(written)),
             turn.truncated,
@@ -90,7 +96,7 @@ class LocalConversation:
             len(prompt.ids),
             turn.images_encoded,
             tuple(turn.alternatives),
-            latent.spans(self.trace, start, turn.exits, decode) if latent else (),
+            spans,
         )
 
     def recite(self, text: str, stop: Stop) -> Reply:
@@ -104,7 +110,8 @@ class LocalConversation:
         """An independent copy, which shares the keys and values computed so far."""
         self._wait_for_the_row()
         other = LocalConversation(self._policy)
-        other._row, other._unread = self._row.fork(), list(self._unread)
+        with exclusive(self._policy.model.device):
+            other._row, other._unread = self._row.fork(), list(self._unread)
         return other
 
     def close(self) -> None:
