@@ -85,8 +85,8 @@ def test_what_the_scout_declares_outranks_its_profile():
     ("turn", "doubt"),
     [
         (call("crop", bbox=[500, 0, 1000, 1000]), "x2 <= 100"),
-        (call("crop", bbox=[60, 60, 20, 20]), "x1 < x2"),
-        (call("crop", bbox=[0.5, 0, 1, 1]), "fraction"),
+        (call("crop", bbox=[60, 60, 20, 20]), "[60, 60, 20, 20] is no box"),
+        (call("crop", bbox=[0.5, 0, 1, 1]), "are fractions"),
         (call("crop", bbox=[1, 2, 3]), "four numbers"),
         (call("crop", bbox=[0, 0, 9, 9], units="inches"), "Bad units"),
         (call("crop", bbox=[0, 0, 9, 9], image="image_7"), "no image"),
@@ -103,7 +103,7 @@ def test_a_doubtful_region_gets_one_clarifying_round(turn, doubt):
 
     stubborn = Pair([turn, turn, FOUND])
     hand_off = stubborn.ask()
-    assert hand_off.outcome == "invalid" and doubt in hand_off.describe()
+    assert hand_off.outcome == "invalid" and hand_off.describe().count(doubt) == 1
     assert stubborn.trajectory.answer == "read" and "scout" not in stubborn.heard("reader")[1]
 
 

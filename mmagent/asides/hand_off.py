@@ -57,4 +57,7 @@ class HandOff:
         else:
             message = f"{self.region.describe()}." if self.region else self.note.partition("\n")[0]
         asked = self.clarification and f"The scout was asked again: {self.clarification}"
+        if self.outcome == "invalid":
+            asked = "The scout had been told so." if self.clarification == self.reason else asked
+            return f"{self.reason} {asked} The reader works alone."
         return " ".join(filter(None, [message, self.reason, asked]))

@@ -25,6 +25,7 @@ _SET_BY_PLAYERS = (
         for name in ("model", "adapter", "base_url", "profile")
     ),
 )
+_FOR_DRAFTS = ("speculate", "calibration", "draft_threshold", "long_thought", "draft_answers")
 
 
 class Game(StrEnum):
@@ -68,9 +69,9 @@ def crossplay(
 
     for_game = _given(written=written, generations=generations)
     for_data = _given(limit=limit, samples=samples, retry_failed=retry_failed, allow_bad_rows=allow_bad_rows)
-    idle = {name: flags[name] for name in _SET_BY_PLAYERS if name in flags}
+    unused = (*_SET_BY_PLAYERS, *(("hand_off",) if game is Game.draft else _FOR_DRAFTS))
+    idle = {name: flags[name] for name in unused if name in flags}
     idle |= for_data | _given(data=data, split=split) if game is Game.cat_and_dog else for_game
-    idle |= _given(hand_off=flags.get("hand_off")) if game is Game.draft else {}
     if idle:
         raise InputError(f"--{next(iter(idle)).replace('_', '-')} has no use in `crossplay {game}`")
     if game is not Game.cat_and_dog and not data:
@@ -109,7 +110,7 @@ def _conclude(results: "Results", folder: Path) -> None:
         table = Table("{} \\ {}".format(*results.roles), *results.players, box=box.SIMPLE_HEAD)
         for name in results.players:
             table.add_row(name, *(shown(cell.score) for cell in matrix.cells if cell.first == name))
-        out.print(f"\n{matrix.condition.capitalize()}", style="bold")
+        out.print(f"\n{results.heading(matrix)}", style="bold")
         out.print(table)
         for name, figure in matrix.means.items():
             if figure:

@@ -62,6 +62,7 @@ def read_region(arguments: Mapping[str, Any], images: Gallery, profile: Profile)
     for side, low, high in zip(frame, written.bbox[:2], written.bbox[2:], strict=True):
         if not (-SLACK * side <= low and max(low, 0) < min(high, side) and high <= (1 + SLACK) * side):
             raise ToolError(
+                f"[{', '.join(f'{edge:g}' for edge in written.bbox)}] is no box in the image. "
                 f"Give bbox as [x1, y1, x2, y2], with 0 <= x1 < x2 <= {frame[0]} "
                 f"and 0 <= y1 < y2 <= {frame[1]}, or name other units."
             )

@@ -22,7 +22,7 @@ MAX_POLICY_BYTES = 32 << 10
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _OWN_OPTIONS = ("model", "adapter", "base_url", "profile", "coords", "max_pixels", "device", "dtype")
 _KEY_VARIABLE = "api_key_variable"
-_LABEL = re.compile(r"(\w[\w.-]{0,59})=(.+)")
+_LABEL = re.compile(r"(\w[\w.-]{0,59})=(.*)")
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,10 @@ def open_players(specs: Sequence[str], settings: Settings) -> Iterator[list[Play
 
 def _labelled(spec: str) -> tuple[str, str]:
     """The name is also that of folders."""
-    if not spec.strip():
-        raise InputError("a player's name is empty")
-    if (found := _LABEL.fullmatch(spec)) and not os.path.exists(spec):  # noqa: PTH110 (Path's can raise)
+    found = None if os.path.exists(spec) else _LABEL.fullmatch(spec)  # noqa: PTH110 (Path's can raise)
+    if not (found[2] if found else spec).strip():
+        raise InputError(f"player {spec!r} names no model or file")
+    if found:
         return found[1], found[2]
     path = Path(spec)
     name = path.stem if path.suffix.lower() in (".py", *_CONFIG_SUFFIXES) else path.name

@@ -91,6 +91,11 @@ class Results:
         rates = sorted((cell.rates for matrix in self.matrices for cell in matrix.cells), key=len)
         return list(dict.fromkeys(name for each in reversed(rates) for name in each))
 
+    def heading(self, matrix: Matrix) -> str:
+        free = "Free text" if self.game == "scout" else "No guidance"
+        named = {"typed": "Typed hand-off", "guided": "With guidance", "free": free}
+        return named.get(matrix.condition, f"Speculation: {matrix.condition}")
+
     def number(self, value: float) -> str:
         return f"{round(100 * value, 1) + 0.0:.1f}" if self.is_accuracy else f"{round(value, 2) + 0.0:.2f}"
 

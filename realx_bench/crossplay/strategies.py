@@ -8,7 +8,7 @@ from random import Random
 
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
-from mmagent.errors import ServiceError
+from mmagent.errors import MMAgentError, ServiceError
 from mmagent.files import clean
 from mmagent.policy import Message, Reply, Sampling, sample_whole
 from mmagent.protocol.parser import parse_turn
@@ -35,23 +35,29 @@ _SEEN = {
     "light_off": "the wall, and that the light is off",
 }
 _SITUATIONS = [(role, sight) for role in SIGHTS for sight in SIGHTS[role]]
-_COUNTS = TypeAdapter(dict[str, dict[str, dict[str, PositiveInt]]])
+_Counts = dict[str, dict[str, dict[str, PositiveInt]]]
+_REPORT: TypeAdapter[_Counts | str] = TypeAdapter(_Counts | str)
 
-# Only this table leaves the sandbox, so two programs never meet and can share no secret.
+# Only this table, or an error, leaves the sandbox, so two programs never meet and can share no secret.
 _TABULATE = """\
-import collections, contextlib, io, json, random
+import collections, contextlib, io, json, random, traceback
 random.seed(0)
 np.random.seed(0)
-policy = {{"__name__": "policy"}}
-with contextlib.redirect_stdout(io.StringIO()):
-    exec(compile({source!r}, "policy.py", "exec"), policy)
-    if missing := [role for role in {sights!r} if not callable(policy.get(role))]:
-        raise NameError(f"it defines no function {{missing[0]}}")
-    counts = {{role: {{}} for role in {sights!r}}}
-    for role, sights in {sights!r}.items():
-        for sight in sights:
-            actions = collections.Counter(str(policy[role](sight))[:40] for _ in range({draws}))
-            counts[role][sight] = dict(actions.most_common(9))
+policy, counts = {{"__name__": "policy"}}, {{role: {{}} for role in {sights!r}}}
+try:
+    with contextlib.redirect_stdout(io.StringIO()):
+        exec(compile({source!r}, "policy.py", "exec"), policy)
+        for role, sights in {sights!r}.items():
+            if not callable(policy.get(role)):
+                raise NameError(f"it defines no function {{role}}")
+            for sight in sights:
+                actions = collections.Counter(str(policy[role](sight))[:40] for _ in range({draws}))
+                counts[role][sight] = dict(actions.most_common(9))
+except BaseException as error:
+    frames = [*traceback.extract_tb(error.__traceback__), error]
+    lines = [frame.lineno for frame in frames if getattr(frame, "filename", "") == "policy.py"]
+    cause = f"{{type(error).__name__}}: {{getattr(error, 'msg', error)}}"[:200]
+    counts = f"line {{lines[-1]}}: {{cause}}" if lines else cause
 print("\\n" + json.dumps(counts))
 """
 
@@ -106,10 +112,14 @@ def run_program(source: str, sandbox: Tool, stop: Stop) -> Generation:
     if result.outage:
         raise ServiceError(result.text)
     if result.error:
-        return Generation(None, (result.stderr or result.text).strip().rpartition("\n")[2][:200])
+        # The rest tells a model what became of its variables.
+        cause = (result.stderr or result.text).strip().rpartition("\n")[2].partition(". ")[0]
+        return Generation(None, cause[:200])
     strategy: dict[str, dict[str, Odds]] = {role: {} for role in SIGHTS}
     try:
-        table = _COUNTS.validate_json(result.text.rpartition("\n")[2])
+        table = _REPORT.validate_json(result.text.rpartition("\n")[2])
+        if isinstance(table, str):
+            return Generation(None, " ".join(table.split()) or "it failed")
         for role, sight in _SITUATIONS:
             counts = table[role][sight]
             if illegal := sorted(counts.keys() - ACTIONS[role].keys()):
@@ -129,7 +139,11 @@ def _ask(model: Model, request: str, guided: bool, rng: Random, stop: Stop) -> R
     )
     with closing(model.choice.load().open()) as conversation:
         conversation.observe(Message("user", ["\n".join([RULES, *[GUIDANCE] * guided, request])]))
-        return sample_whole(conversation, sampling, stop)
+        try:
+            return sample_whole(conversation, sampling, stop)
+        except MMAgentError as error:
+            error.args = (f"player {model.name}: {error}",)
+            raise
 
 
 def _answer_in(reply: Reply) -> str:

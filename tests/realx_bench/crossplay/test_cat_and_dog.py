@@ -60,7 +60,9 @@ def test_random_play_scores_as_worked_out_by_hand(sandbox):
 @pytest.mark.parametrize(
     ("source", "problem"),
     [
-        ("I would turn the light on.", "SyntaxError"),
+        ("I would turn the light on.", "line 1: SyntaxError"),
+        (WALL.replace('"remove_wall"', '{"cat": "bail"}[sight]'), "line 3: KeyError: 'dog'"),
+        ("import sys\nsys.exit(0)", "line 2: SystemExit"),
         ("def alice(sight): return 'bail'", "no function bob"),
         (CAT.replace("nothing", "wave"), "alice('dog') returned 'wave'"),
         (CAT + "import json; json.dumps = lambda table: '{}'", "tampered"),

@@ -117,8 +117,11 @@ def test_a_bad_players_file_is_named(tmp_path, content, cause):
         pass
 
 
-def test_players_need_names_of_their_own():
-    with pytest.raises(InputError, match="NAME=PLAYER"), open_players(["a/model", "b/Model"], Settings()):
+@pytest.mark.parametrize(
+    ("specs", "cause"), [(["a/model", "b/Model"], "NAME=PLAYER"), (["a="], "no model"), ([" "], "no model")]
+)
+def test_players_need_names_of_their_own(specs, cause):
+    with pytest.raises(InputError, match=cause), open_players(specs, Settings()):
         pass
 
 
