@@ -1,14 +1,17 @@
 """Taking a folder to write in, without trampling on what is there or on another process."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mmagent.errors import InputError
+from mmagent.errors import InputError, disk_watched
+from mmagent.files import remove_partials
 from mmagent.formats import read_stored
+
+_LOCK = ".lock"
 
 
 def require_unused(folder: Path, kind: str, option: str = "--out") -> None:
@@ -38,7 +41,7 @@ def held(marker: Path, newest: int, kind: str) -> Iterator[dict[str, Any]]:
 @contextmanager
 def locked(folder: Path, option: str = "--out") -> Iterator[None]:
     """Be the folder's only writer. The system frees the lock however the process ends."""
-    lock = FileLock(folder / ".lock", blocking=False)
+    lock = FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -48,6 +51,17 @@ def locked(folder: Path, option: str = "--out") -> Iterator[None]:
         cause = f"not a folder that can be written to ({error.strerror})"
         raise InputError(f"{option} {folder}: {cause}") from None
     try:
-        yield
+        with disk_watched(folder):
+            _tidy(folder)
+            yield
     finally:
         lock.release()
+
+
+def _tidy(folder: Path) -> None:
+    """A subfolder with a lock of its own may have a writer of its own."""
+    remove_partials(folder)
+    for inner in folder.iterdir():
+        with suppress(PermissionError):  # such as a volume's lost+found
+            if inner.is_dir() and not inner.is_symlink() and not (inner / _LOCK).exists():
+                remove_partials(inner)

@@ -1,6 +1,8 @@
 """The one record of an episode: the trace people read, the evaluation record and the training example."""
 
+import json
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field, GetPydanticSchema
 
 from mmagent.errors import InputError
-from mmagent.files import check_writable, write_atomically, write_json
+from mmagent.files import check_writable, replacing
 from mmagent.formats import adapter, read_stored, validated
 from mmagent.images import Picture, load_image
 from mmagent.types import Box, Step, StopReason, ToolSpec, Usage
@@ -68,10 +70,14 @@ class Trajectory(Exchange):
         return {"format": FORMAT, **adapter(Trajectory).dump_python(self, mode="json"), "images": images}
 
     def save(self, folder: str | PathLike[str]) -> Path:
-        """Write `trajectory.json` beside its images. It is written last, so it is never without them."""
-        for picture in self.images.values():
-            write_atomically(Path(folder, picture.id + picture.suffix), picture.to_file())
-        write_json(Path(folder, FILE_NAME), self.to_dict())
+        """Write `trajectory.json` beside its images. Nothing is replaced until all is written."""
+        with ExitStack() as stack:
+            record = stack.enter_context(replacing(Path(folder, FILE_NAME)))  # in first, so out last
+            for picture in self.images.values():
+                image = stack.enter_context(replacing(Path(folder, picture.id + picture.suffix)))
+                image.write_bytes(picture.to_file())
+            text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
+            record.write_bytes(text.encode(errors="replace"))
         return Path(folder, FILE_NAME)
 
     @staticmethod

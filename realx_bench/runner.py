@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mmagent.agent import Agent
-from mmagent.errors import InputError, disk_watched
+from mmagent.errors import InputError
 from mmagent.fingerprints import differences
 from mmagent.realx_bench import run as folders
 from mmagent.realx_bench import team as teams
@@ -75,7 +75,7 @@ def evaluate(
         remedy = None if allow_bad_rows else "--allow-bad-rows to count these as errors"
         items = check_data(dataset, remedy, progress, limit, stop).n
         limited = items == limit and any(islice(dataset.rows(), items, items + 1))
-        with ready() as own, disk_watched(folder), folders.hold(folder) as journal:
+        with ready() as own, folders.hold(folder) as journal:
             manifest = replace(_describe(own, dataset, scorer, items, samples, baseline), limited=limited)
             folders.admit(folder, journal, manifest)
             worker = Worker(own, scorer, manifest, folder, concurrency or default_concurrency(own))
@@ -100,7 +100,7 @@ def rejudge(
     before = Manifest.load(folder).data
     if (now := _data(dataset)).identity != before.identity:
         raise InputError(f"{folder} is a run on other data (revision {before.identity}, not {now.identity})")
-    with disk_watched(folder), folders.hold(folder) as journal:
+    with folders.hold(folder) as journal:
         manifest = replace(Manifest.load(folder), scorer=scorer.fingerprint)
         answered = {slot for slot in manifest.slots() if slot in journal.entries}
         worker = Worker(None, scorer, manifest, folder, concurrency or CONCURRENCY)

@@ -1,6 +1,7 @@
 """A training run's folder, and the record that keeps other settings out of it."""
 
 import json
+import logging
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from mmagent.errors import InputError
-from mmagent.files import write_json
+from mmagent.files import write_atomically, write_json
 from mmagent.folders import read_marker
 from mmagent.formats import read_stored
 from mmagent.protocol.profile import Profile
 from mmagent.training.recipe import CommonRecipe
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 RECORD, LOG = "training.json", "training_log.json"
@@ -30,6 +33,7 @@ _AFTER_TOKENISING = re.compile(
     r"recipe\.(trainer\.|lora|load_in_4bit|latent\.(?!hide|min_tokens|compress))|processes"
 )
 _SEAL = "whole"
+_NOT_NEEDED = (_SEAL, "README.md")
 
 
 class RunFolder:
@@ -44,14 +48,18 @@ class RunFolder:
 
     @property
     def last_checkpoint(self) -> str | None:
-        """The newest one that a kill did not leave half written."""
+        """The newest one that is whole."""
         sealed = [marker.parent for marker in self.checkpoints.glob(f"checkpoint-*/{_SEAL}")]
-        return str(max(sealed, key=lambda path: int(re.sub(r"\D", "", path.name)))) if sealed else None
+        for checkpoint in sorted(sealed, key=lambda path: -int(re.sub(r"\D", "", path.name))):
+            if set((checkpoint / _SEAL).read_bytes().splitlines()) <= set(_sizes(checkpoint)):
+                return str(checkpoint)
+            log.warning("%s is passed over, as a file in it is missing or damaged.", checkpoint)
+        return None
 
     def seal(self, step: int, profile: Profile) -> None:
         """Mark a checkpoint as whole, and make it runnable as it is."""
         profile.save(checkpoint := self.checkpoints / f"checkpoint-{step}")
-        (checkpoint / _SEAL).touch()
+        write_atomically(checkpoint / _SEAL, b"\n".join(_sizes(checkpoint)))
 
     def check_usable(self) -> None:
         read_marker(self.path / RECORD, FORMAT, "a training run")
@@ -75,6 +83,9 @@ class RunFolder:
         if self.examples.exists() and not all(map(_AFTER_TOKENISING.match, changes)):
             shutil.rmtree(self.examples)
         if not self.finished:
+            for checkpoint in self.checkpoints.glob("checkpoint-*/"):
+                if not (checkpoint / _SEAL).exists():  # a kill or a full disk left it half written
+                    shutil.rmtree(checkpoint)
             write_json(self.path / RECORD, record)
 
     def finish(self, history: Sequence[Mapping[str, float]]) -> None:
@@ -95,3 +106,11 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in values.items():
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat
+
+
+def _sizes(checkpoint: Path) -> list[bytes]:
+    """A line for each file that resuming needs."""
+    files = (path for path in checkpoint.rglob("[!.]*") if path.is_file() and path.name not in _NOT_NEEDED)
+    return sorted(
+        f"{file.stat().st_size} {file.relative_to(checkpoint).as_posix()}".encode() for file in files
+    )

@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from typing import Any
 from mmagent.errors import InputError, MMAgentError, redact
 from mmagent.files import read_config, write_atomically, write_json
 from mmagent.folders import held
+from mmagent.tools.python.linux import die_with_parent
 from mmagent.training.recipe import find_recipe, unknown_key
 
 FORMAT = 1
@@ -114,16 +117,24 @@ def _run(stage: Stage, processes: int) -> str:
     command = [sys.executable, *launcher, "-m", "mmagent", *stage.arguments]
     environment, lines = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}, []
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, env=environment, encoding="utf-8", errors="replace"
+        command,
+        stdout=subprocess.PIPE,
+        env=environment,
+        encoding="utf-8",
+        errors="replace",
+        # Or a killed pipeline's stage would run on, and keep the same command out of its folder.
+        preexec_fn=partial(die_with_parent, signal.SIGTERM) if sys.platform == "linux" else None,
     ) as process:
         try:
             for line in process.stdout or ():  # as it comes: a stage may take days, or fail and say why
                 print(line, end="", flush=True)
                 lines.append(line)
-        except KeyboardInterrupt:  # it got the signal too, and is saving its work
+        except BaseException:
+            process.terminate()  # it saves its work, and may have had no signal of its own
             process.communicate()
             raise
-    if process.returncode:
-        kind = InputError if process.returncode == 2 else MMAgentError
-        raise kind(f"stage {stage.name} failed. Remove the cause; the same command resumes there.")
+    if status := process.returncode:
+        kind = InputError if status == 2 else MMAgentError
+        how = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else "failed"
+        raise kind(f"stage {stage.name} {how}. Remove the cause; the same command resumes there.")
     return "".join(lines)

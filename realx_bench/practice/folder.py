@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mmagent.errors import InputError
 from mmagent.files import check_writable, read_text, write_atomically, write_json
-from mmagent.folders import read_marker
+from mmagent.folders import locked, read_marker
 from mmagent.images import encode
 from mmagent.realx_bench.datasets.sources import PRACTICE_FORMAT, PRACTICE_MANIFEST, read_practice_manifest
 from mmagent.realx_bench.practice import truth
@@ -69,14 +69,15 @@ def synthesize(
     pictures |= {f"corpus/{name}.png": partial(_emblem_file, club.emblem) for name, club in clubs.items()}
     _refuse_changes(out, texts | tables, pictures)
 
-    _write_missing(out, texts)
-    for done, (name, draw) in enumerate(pictures.items(), 1):
-        if not (out / name).exists():
-            write_atomically(out / name, draw())
-        if progress:
-            progress("Drawing", done, len(pictures))
-    build_index(out / "corpus", out / "index", progress=progress)
-    _write_missing(out, tables)  # last, so that an unfinished set cannot be scored
+    with locked(out):
+        _write_missing(out, texts)
+        for done, (name, draw) in enumerate(pictures.items(), 1):
+            if not (out / name).exists():
+                write_atomically(out / name, draw())
+            if progress:
+                progress("Drawing", done, len(pictures))
+        build_index(out / "corpus", out / "index", progress=progress)
+        _write_missing(out, tables)  # last, so that an unfinished set cannot be scored
 
 
 def read_truth(folder: Path) -> list[Truth]:

@@ -1,6 +1,7 @@
 """Look a set of demonstrations over before it costs GPU hours."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -19,6 +20,8 @@ from mmagent.training.data.demonstration import Demonstration
 from mmagent.training.data.overlap import HeldOut
 from mmagent.trajectory import Trajectory
 from mmagent.types import ToolResult
+
+log = logging.getLogger(__name__)
 
 FINDINGS = ("bad_rows", "overlaps", "mismatches")
 
@@ -48,15 +51,16 @@ class Checker:
     def check_all(self, demonstrations: Iterable[Demonstration], journal: Path) -> list[Checked]:
         """`journal` lets an interrupted check go on, and is removed once the check is whole."""
         done, results = _read_journal(journal), []
-        journal.parent.mkdir(parents=True, exist_ok=True)
+        noting = True
         for demonstration in demonstrations:
             result = done.get(demonstration.where)
             # A bad row may have been mended from outside, as by supplying its image.
             if result is None or result.problem or result.digest != demonstration.digest:
                 result = self.check(demonstration)
-                append_line(journal, json.dumps(asdict(result)).encode())
+                noting = noting and _note(journal, result)
             results.append(result)
-        journal.unlink(missing_ok=True)
+        with suppress(OSError):
+            journal.unlink()
         return results
 
     def check(self, demonstration: Demonstration) -> Checked:
@@ -149,6 +153,16 @@ def _change(recorded: ToolResult, now: ToolResult) -> str | None:
     if len(now.images) != len(recorded.images):
         return f"shows {len(now.images)} images, not {len(recorded.images)}"
     return None
+
+
+def _note(journal: Path, result: Checked) -> bool:
+    try:
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        append_line(journal, json.dumps(asdict(result)).encode())
+    except OSError as error:
+        log.warning("%s: %s, so this check cannot resume if it is stopped.", journal.parent, error.strerror)
+        return False
+    return True
 
 
 def _read_journal(journal: Path) -> dict[str, Checked]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmagent.files import check_writable, read_config, replacing, write_json
-from mmagent.folders import require_unused
+from mmagent.folders import locked, require_unused
 from mmagent.images import Picture
 from mmagent.policy import View
 from mmagent.protocol.inert import CONTROL_TOKENS, defuse
@@ -26,7 +26,7 @@ def export(demonstrations: Iterable[Demonstration], out: Path, profile: Profile)
     """Returns the number of rows. A second try writes no image again."""
     _claim(out)
     rows = 0
-    with replacing(out / TABLE) as partial, partial.open("w", encoding="utf-8") as table:
+    with locked(out), replacing(out / TABLE) as partial, partial.open("w", encoding="utf-8") as table:
         table.write("[")
         for rows, demonstration in enumerate(demonstrations, 1):
             row = _row(demonstration.load(), out, profile)

@@ -9,7 +9,7 @@ from random import Random
 from PIL import ImageOps
 
 from mmagent.agent import Agent
-from mmagent.errors import InputError, MMAgentError
+from mmagent.errors import InputError, ServiceError
 from mmagent.files import write_atomically, write_json
 from mmagent.folders import held
 from mmagent.images import SUFFIXES, Picture, encode, load_image
@@ -92,7 +92,7 @@ def _keep(trajectory: Trajectory, folder: Path) -> None:
     if trajectory.stop_reason == "cancelled":
         raise Stopped
     if trajectory.stop_reason == "error":
-        raise MMAgentError(f"{trajectory.error}. What was finished is kept; run it again to resume.")
+        raise ServiceError(trajectory.error or "the model failed")
     if trajectory.answer is None or len(trajectory.steps) > 1:
         write_atomically(folder / _LEFT_OUT, f"No whole answer in one turn to: {trajectory.question}\n")
         return
