@@ -53,7 +53,7 @@ class FunctionTool:
         if not callable(function) or not name.isidentifier():
             raise InputError(f"{function!r} cannot be a tool: use a named function with type annotations")
         self._function = function
-        self._max_calls = max_calls
+        self.max_calls = max_calls
         # What a partial has bound, such as a key or a client, is neither shown nor the model's to change.
         bound = function.keywords if isinstance(function, functools.partial) else ()
         parameters = [
@@ -82,7 +82,7 @@ class FunctionTool:
 
         def call(arguments: Mapping[str, Any], context: ToolContext) -> ToolResult:
             nonlocal calls
-            if self._max_calls is not None and calls >= self._max_calls:
+            if self.max_calls is not None and calls >= self.max_calls:
                 raise ToolError(f"{self.spec.name} has used all {calls} of its calls. Answer without it.")
             values = self._validate(arguments, context)
             calls += 1

@@ -1,10 +1,11 @@
 """Replay one of the large model's episodes, and try every kind of draft at each of its steps."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from mmagent.images import Gallery
-from mmagent.policy import Reply, Sampling, Scene
+from mmagent.policy import ContextFullError, Reply, Sampling, Scene
 from mmagent.protocol.parser import parse_turn
 from mmagent.protocol.prompts import Prompts
 from mmagent.speculation.checks import objection
@@ -16,6 +17,8 @@ from mmagent.speculation.verifier import Verdict
 from mmagent.stop import Stop
 from mmagent.trajectory import Trajectory
 from mmagent.types import Action, Answer, Step
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,41 +68,41 @@ class Prober:
         plant: Callable[[str], str | None],
     ) -> Probe:
         """`plant` gives a wrong turn to stand in for a right one, if there is any."""
-        prompts, images = Prompts(self.pair.large_profile, episode.tools, episode.images), Gallery()
         large_right, steps = is_right(episode.answer), []
+        confidence, answer = None, None
+        characters = max(1, sum(len(step.text) for step in episode.steps))
         large, small = self.pair.seats()
         with large, small:
-            last_turn, shown = episode.harness.get("max_turns") == 1, episode.inputs
-            messages = [prompts.opening(), prompts.question(episode.question, episode.inputs, last_turn)]
-            confidence, answer = None, None
-            for number, step in enumerate(episode.steps):
-                for message in messages:
-                    large.observe(message)
-                    small.overhear(message)
-                for image_id in shown:
-                    images.add(episode.images[image_id])
-                scene = Scene(
-                    episode.question, episode.inputs, images, episode.tools, episode.steps[:number], last_turn
-                )
-                sampling = self._sampling(scene)
-                if number == 0:
-                    confidence, answer = self._direct_answer(small, sampling)
-                tokens = (
-                    episode.usage.generated_tokens
-                    * len(step.text)
-                    / max(1, sum(len(s.text) for s in episode.steps))
-                )
-                probe = self._drafts(large, small, step, tokens, sampling)
-                steps.append(self._controls(probe, large, step, scene, plant) if large_right else probe)
-                large.credit(step.text)
-                small.credit(step.text)
-                if seen := step.observation:
-                    last_turn, shown = (
-                        seen.last_turn,
-                        tuple(i for result in seen.results for i in result.images),
-                    )
-                    messages = [prompts.observation(step.calls, seen.results, step.malformed, last_turn)]
+            try:
+                for step, scene in self._replay(episode, large, small):
+                    sampling = self._sampling(scene)
+                    if not scene.steps:
+                        confidence, answer = self._direct_answer(small, sampling)
+                    tokens = episode.usage.generated_tokens * len(step.text) / characters
+                    probe = self._drafts(large, small, step, tokens, sampling)
+                    steps.append(self._controls(probe, large, step, scene, plant) if large_right else probe)
+            except ContextFullError as error:
+                log.warning("%s is left out from step %d on: %s", episode.task_id, len(steps) + 1, error)
         return Probe(large_right, confidence, answer is not None and is_right(answer), tuple(steps))
+
+    def _replay(self, episode: Trajectory, large: Seat, small: Seat) -> Iterator[tuple[Step, Scene]]:
+        """Each step, with both seats as they would be just before it."""
+        prompts, images = Prompts(self.pair.large_profile, episode.tools, episode.images), Gallery()
+        last_turn, shown = episode.harness.get("max_turns") == 1, episode.inputs
+        messages = [prompts.opening(), prompts.question(episode.question, episode.inputs, last_turn)]
+        for number, step in enumerate(episode.steps):
+            for message in messages:
+                large.observe(message)
+                small.overhear(message)
+            for image_id in shown:
+                images.add(episode.images[image_id])
+            earlier = episode.steps[:number]
+            yield step, Scene(episode.question, episode.inputs, images, episode.tools, earlier, last_turn)
+            large.credit(step.text)
+            small.credit(step.text)
+            if seen := step.observation:
+                last_turn, shown = seen.last_turn, tuple(i for result in seen.results for i in result.images)
+                messages = [prompts.observation(step.calls, seen.results, step.malformed, last_turn)]
 
     def _sampling(self, scene: Scene) -> Sampling:
         limit = self.pair.large_profile.max_turn_tokens
@@ -144,10 +147,6 @@ class Prober:
 
 
 def kind_of(action: Action) -> str:
-    return (
-        action[0].name
-        if isinstance(action, tuple)
-        else "answer"
-        if isinstance(action, Answer)
-        else "malformed"
-    )
+    if isinstance(action, tuple):
+        return action[0].name
+    return "answer" if isinstance(action, Answer) else "malformed"

@@ -20,11 +20,12 @@ from mmagent.calibration.findings import Findings
 from mmagent.calibration.probe import Probe, Prober, kind_of
 from mmagent.errors import InputError, MMAgentError
 from mmagent.files import check_writable, read_text, write_json
+from mmagent.folders import locked, read_marker
 from mmagent.protocol.parser import parse_turn
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy, default_concurrency
 from mmagent.realx_bench.records import Record
-from mmagent.realx_bench.run import Run, hold
+from mmagent.realx_bench.run import Run
 from mmagent.realx_bench.runner import Progress, evaluate
 from mmagent.scoring import Scorer
 from mmagent.settings import Settings
@@ -79,7 +80,7 @@ def calibrate(
         stop.check()
         if run is None or not run.complete:
             raise MMAgentError("the large model's run is unfinished. Run the same command again to resume.")
-        with hold(out):
+        with locked(out):
             probes = _probe_all(pair, settings, dataset, run, scorer, concurrency, progress, stop)
             findings = Findings.of(probes, rejection)
             write_json(
@@ -98,8 +99,8 @@ def calibrate(
 
 def _check_folder(out: Path) -> None:
     check_writable(out, "--out")
-    if not (out / LARGE_RUN).exists() and any(not path.name.startswith(".") for path in out.iterdir()):
-        raise InputError(f"--out {out}: it is not empty, and is not a calibration; choose a new folder")
+    if (out / thresholds.FILE_NAME).is_file() or not (out / LARGE_RUN).exists():
+        read_marker(out / thresholds.FILE_NAME, thresholds.FORMAT, "a calibration")
 
 
 def _probe_all(

@@ -58,16 +58,14 @@ class DualSpec:
             draft, turn = Draft(reply.text, "small", False, "intuitive"), read(reply, scene)
             try:
                 if self.takes_quick_draft(turn, scene):
-                    drafts.append(draft)
                     reply = large_fork.write_at_once(sampling, stop)
+                    drafts.append(draft)
                     draft, turn = replace(draft, text=reply.text, author="large"), read(reply, scene)
                 else:
                     large_fork.credit(reply.text)
                 draft = self._judge(draft, turn, large_fork, scene, stop)
-            except (
-                ContextFullError
-            ):  # a turn of its own may still fit, with no draft and no question after it
-                return drafts or [replace(draft, reason="no_room")]
+            except ContextFullError:  # its own turn, with no question after it, may still fit
+                draft = replace(draft, reason="no_room")
             if draft.accepted:
                 large.adopt(large_fork)
                 if draft.author == "small":
@@ -85,8 +83,8 @@ class DualSpec:
         if verdict.score is None and not self._warned:
             self._warned = True
             log.warning(
-                "The large model gave no log-probs for yes or no. Whenever that happens, a draft is accepted "
-                "only if it writes yes, and the threshold has no effect."
+                "The large model gave no log-probs for yes or no, or did not say either at once. Whenever "
+                "that happens, a draft is accepted only if it writes yes, and the threshold has no effect."
             )
         accepted = verdict.passes(self.threshold)
         reason = "verified" if accepted else "doubted"

@@ -42,7 +42,8 @@ class PairedPolicy:
         return _Conversation(self.method, *self.seats())
 
     def seats(self) -> tuple[Seat, Seat]:
-        return Seat(self.large.open(), self.large_profile), Seat(self.small.open(), self.small_profile)
+        large = Seat(self.large.open(), self.large_profile)
+        return large, Seat(self.small.open(), self.small_profile, needs_all=True)
 
     def close(self) -> None:
         self.large.close()
@@ -84,7 +85,7 @@ class _Conversation:
         return Reply(text)
 
     def fork(self) -> "_Conversation":
-        return _Conversation(self.method, self.large.fork(Stop()), self.small.fork(Stop()))
+        return _Conversation(self.method, self.large.copy(), self.small.copy())
 
     def close(self) -> None:
         self.large.close()

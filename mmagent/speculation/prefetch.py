@@ -49,6 +49,7 @@ class PrefetchingToolbox(Toolbox):
     """Only functions with no side effects run early. The model's own call is still checked and counted."""
 
     def __init__(self, tools: Sequence[Tool], top_results: int, max_calls: int) -> None:
+        """`max_calls` is the budget of a tool that has none of its own."""
         super().__init__(tools)
         self._harmless = {
             tool.spec.name: tool
@@ -84,7 +85,9 @@ class PrefetchingToolbox(Toolbox):
     def expect(self, call: ToolCall, context: ToolContext) -> None:
         with self._lock:
             tool, key = self._harmless.get(call.name), _key(call)
-            if tool is None or key in self._seen or self._made[call.name] >= self._max_calls:
+            if tool is None or key in self._seen:
+                return
+            if self._made[call.name] >= (self._max_calls if tool.max_calls is None else tool.max_calls):
                 return
             self._seen.add(key)
             self._made[call.name] += 1

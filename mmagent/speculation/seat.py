@@ -5,7 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from mmagent.policy import Conversation, Message, Reply, Sampling, View, sample_whole
+from mmagent.policy import ContextFullError, Conversation, Message, Reply, Sampling, View, sample_whole
 from mmagent.protocol.profile import Profile
 from mmagent.stop import Stop
 
@@ -33,11 +33,14 @@ class Meter:
 class Seat:
     """It reads what it has missed only when it is next needed, so a model that sits out costs nothing."""
 
-    def __init__(self, conversation: Conversation, profile: Profile, meter: Meter | None = None) -> None:
+    def __init__(self, conversation: Conversation, profile: Profile, needs_all: bool = False) -> None:
+        """A backend drops what does not fit and goes on. With `needs_all`, the seat refuses from then on."""
         self.profile = profile
-        self.meter = meter or Meter()
+        self.meter = Meter()
         self._conversation = conversation
         self._missed: deque[Message | str] = deque()
+        self._needs_all = needs_all
+        self._overflow: str | None = None
 
     def observe(self, message: Message) -> None:
         if message.parts:
@@ -84,7 +87,15 @@ class Seat:
     def fork(self, stop: Stop) -> "Seat":
         """A copy to try something on. Its work counts on the same meter."""
         self._catch_up(stop)
-        return Seat(self._conversation.fork(), self.profile, self.meter)
+        fork = self.copy()
+        fork.meter = self.meter
+        return fork
+
+    def copy(self) -> "Seat":
+        """An independent seat, as far behind as this one."""
+        other = Seat(self._conversation.fork(), self.profile, self._needs_all)
+        other._missed, other._overflow = self._missed.copy(), self._overflow
+        return other
 
     def adopt(self, fork: "Seat") -> None:
         """Go on from `fork`, which is left with what this seat had, to close."""
@@ -101,10 +112,16 @@ class Seat:
         self.close()
 
     def _catch_up(self, stop: Stop) -> None:
+        if self._overflow is not None:
+            raise ContextFullError(self._overflow)
         while self._missed:
             stop.check()
             missed = self._missed.popleft()
             if isinstance(missed, Message):
                 self._conversation.observe(missed)
-            else:
+                continue
+            try:
                 self.meter.add(self._conversation.recite(missed, stop))
+            except ContextFullError as error:
+                self._overflow = str(error) if self._needs_all else None
+                raise

@@ -28,7 +28,7 @@ _NOT_LETTERS = re.compile(r"[^a-z]")
 @dataclass(frozen=True)
 class Verdict:
     score: float | None
-    """log p(yes) - log p(no). None if the server gives no log-probs, or neither word is among them."""
+    """log p(yes) - log p(no). None without log-probs for either word, or if a server wrote more first."""
     said_yes: bool
 
     def passes(self, threshold: float) -> bool:
@@ -45,9 +45,11 @@ class Verifier:
         with large.fork(stop) as aside:
             aside.observe(Message("user", [QUESTION], from_user=False))
             reply = aside.write_at_once(sampling, stop, opening="<answer>")
-        action = parse_turn(reply.text).action
-        words = re.findall("[a-z]+", action.text.lower()) if isinstance(action, Answer) else []
-        return Verdict(log_odds(reply.alternatives), words[:1] == ["yes"])
+        turn = parse_turn(reply.text)
+        words = re.findall("[a-z]+", turn.action.text.lower()) if isinstance(turn.action, Answer) else []
+        # A model that thinks or rambles first has yes and no among its likely tokens for other reasons.
+        direct = self.can_prefill or (not turn.thought and words[:1] in (["yes"], ["no"]))
+        return Verdict(log_odds(reply.alternatives) if direct else None, words[:1] == ["yes"])
 
 
 def log_odds(steps: Sequence[Alternatives]) -> float | None:

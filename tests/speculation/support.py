@@ -6,6 +6,8 @@ from mmagent import Agent
 from mmagent.speculation.verifier import QUESTION
 from tests.scripted import endpoint, text_of, with_log_probs
 
+TOO_LONG = "This model's maximum context length is 4096 tokens."
+
 
 def verdict(score):
     """A reply whose log p(yes) - log p(no) is `score`."""

@@ -12,8 +12,8 @@ from mmagent.errors import InputError
 from mmagent.realx_bench import open_dataset
 from mmagent.settings import Settings
 from tests.pictures import noise
-from tests.scripted import answer, call, endpoint, text_of, with_log_probs
-from tests.speculation.support import large_model, purpose, turns, verdict
+from tests.scripted import answer, call, endpoint, refusal, text_of, with_log_probs
+from tests.speculation.support import TOO_LONG, large_model, purpose, turns, verdict
 
 ITEMS = 10
 
@@ -99,6 +99,17 @@ def test_a_blind_verifier_is_reported_and_probes_are_reused(tasks, tmp_path):
             (out / "calibration.json").write_text(content)
             with pytest.raises(InputError, match=message):
                 Agent.load(calibration=out, **options)
+
+
+def test_steps_that_overflow_the_drafter_are_left_out(tasks, tmp_path, caplog):
+    def cramped(body):
+        return refusal(400, TOO_LONG) if number(body) == 3 and turns(body) else drafter(body)
+
+    with endpoint(large_model(solve, solve, discerning)) as big, endpoint(cramped, ["small"]) as little:
+        settings = Settings(base_url=big.base_url, draft_base_url=little.base_url, tools=("crop",))
+        found = calibrate(settings, open_dataset(tasks), tmp_path / "cal", limit=4)
+    assert (found.items, found.steps, found.dualspec.scored) == (4, 7, 4)
+    assert "left out from step 2 on" in caplog.text
 
 
 def test_a_cut_rejects_as_many_as_it_says_and_as_near_the_wish_as_ties_allow():

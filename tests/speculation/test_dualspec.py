@@ -8,8 +8,8 @@ from mmagent.errors import InputError
 from mmagent.speculation.verifier import log_odds
 from mmagent.tools.function import FunctionTool
 from tests.pictures import noise
-from tests.scripted import answer, call, code, endpoint, images_in, refusal, text_of
-from tests.speculation.support import by_turn, large_model, outcomes, pair, purpose, turns, verdict
+from tests.scripted import answer, call, code, endpoint, images_in, refusal, text_of, with_log_probs
+from tests.speculation.support import TOO_LONG, by_turn, large_model, outcomes, pair, purpose, turns, verdict
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -107,6 +107,24 @@ def test_without_log_probs_the_written_word_decides(word, expected, refuses, cap
     assert caplog.text.count("only if it writes yes") == 1
     asked = [body.get("top_logprobs") for body in big.bodies if purpose(body) == "verify"]
     assert asked == ([20, 5, None, None] if refuses else [20, 20])
+
+
+@pytest.mark.parametrize("opening", ["<think>Hm,", "Let me see:"])
+def test_a_yes_among_the_likely_words_of_a_thought_is_no_verdict(opening, caplog):
+    musing = with_log_probs({opening: 0.0}, {" yes": -0.1, " no": -5.0}, {" or": 0.0})
+    large = large_model(lambda _: answer("large"), verify=lambda _: musing)
+    with pair(large, lambda _: answer("small"), draft_answers=True) as (agent, _, _):
+        trajectory = agent.ask("?")
+    assert (trajectory.answer, trajectory.steps[0].asides[0].score) == ("large", None)
+    assert "did not say either at once" in caplog.text
+
+
+def test_a_draft_with_no_room_to_be_verified_is_redone():
+    large = large_model(lambda _: answer("large"), lambda _: QUICK, lambda _: refusal(400, TOO_LONG))
+    with pair(large, lambda _: call("turn_to", page=8), tools=TOOLS) as (agent, _, _):
+        trajectory = agent.ask("?")
+    assert trajectory.answer == "large"
+    assert outcomes(trajectory) == [[("small", "intuitive"), ("large", "no_room")]]
 
 
 def test_log_odds_sum_the_spellings_where_the_word_is_chosen():

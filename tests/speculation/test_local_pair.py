@@ -11,6 +11,8 @@ from mmagent.settings import Settings
 from mmagent.speculation.seat import Seat
 from mmagent.stop import Stop
 from tests.pictures import noise
+from tests.scripted import answer, endpoint
+from tests.speculation.support import outcomes
 
 
 @pytest.mark.parametrize("architecture", ["idefics3", "qwen3_5"])
@@ -43,6 +45,19 @@ def test_a_side_question_reads_only_itself_and_leaves_no_trace(tiny_model, archi
         after, without = (go_on(agent.policy, agent.profile, ask_aside) for ask_aside in (True, False))
     assert after.text == without.text
     assert math.isclose(after.alternatives[0][0][1], without.alternatives[0][0][1], abs_tol=1e-4)
+
+
+def test_a_drafter_that_had_to_drop_part_of_a_chat_never_answers_in_it(tiny_model):
+    options = {"draft_model": tiny_model("idefics3"), "speculate": "gate", "max_turn_tokens": 6}
+    with (
+        endpoint(lambda _: answer("large")) as server,
+        Agent.load(base_url=server.base_url, tools="none", **options) as agent,
+        agent.chat() as chat,
+    ):
+        asked = [chat.ask(question) for question in ("A long history. " * 2000, "Who?", "When?")]
+        fresh = agent.ask("When?")
+    assert [(each.answer, outcomes(each)) for each in asked] == [("large", [[("small", "failed")]])] * 3
+    assert outcomes(fresh) != [[("small", "failed")]]
 
 
 @pytest.mark.parametrize("options", [{"draft_adapter": "starter"}, {"speculate": "gate"}])

@@ -128,12 +128,10 @@ def test_no_guess_changes_what_the_model_reads():
     assert used > 40
 
 
-def test_nothing_starts_early_once_the_budget_is_spent():
+def test_nothing_starts_early_once_a_tools_own_budget_is_spent():
     script = [call("search", query="b"), call("search", query="c"), call("visit", url="c"), answer("done")]
-    trajectory = Agent(ScriptedPolicy(script), library(), settings=Settings(prefetch=3, max_searches=2)).ask(
-        "?"
-    )
-    assert trajectory.usage.early_calls == 2
+    trajectory = Agent(ScriptedPolicy(script), library(), settings=Settings(prefetch=3)).ask("?")
+    assert (trajectory.usage.early_calls, trajectory.usage.early_calls_used) == (3, 0)
     assert trajectory.steps[2].observation.results[0].text == "empty"
 
 
