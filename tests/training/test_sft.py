@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from mmagent import Agent, InputError
+from mmagent.backends.local import features
 from mmagent.errors import MMAgentError
 from mmagent.policy import complete
 from mmagent.realx_bench.run import hold
@@ -18,7 +19,7 @@ from mmagent.training.data.demonstration import transcript
 from mmagent.training.merge import merge
 from mmagent.training.model import load_trainable
 from mmagent.training.recipe import built_in, load_recipe
-from mmagent.training.sft import examples, vision
+from mmagent.training.sft import examples
 from mmagent.training.sft.examples import tokenize
 from mmagent.training.sft.run import train_sft
 from mmagent.training.sft.trainer import FeatureTrainer, make_config
@@ -178,9 +179,9 @@ def test_features_are_computed_once_across_runs_and_survive_damage(
     tiny_model, demonstrations, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("MMAGENT_CACHE", str(tmp_path / "cache"))
-    encode, keys = vision.encode_image, []
+    encode, keys = features.encode_image, []
     monkeypatch.setattr(
-        vision, "encode_image", lambda tower, image: keys.append(image.key) or encode(tower, image)
+        features, "encode_image", lambda tower, image: keys.append(image.key) or encode(tower, image)
     )
     first = train(tiny_model("qwen3_vl"), demonstrations, tmp_path / "first", "trainer.num_train_epochs=2")
     assert len(keys) == len(set(keys)) == 12

@@ -1,25 +1,19 @@
-"""The frozen vision tower, whose features are computed once and kept on disk."""
+"""The frozen vision tower, as training feeds its features to the model."""
 
 import copy
-import hashlib
-import logging
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 
-from mmagent.backends.local.families import Family
-from mmagent.backends.local.features import encode_image, encoder_outputs
+from mmagent.backends.local.families import Family, ImageInput
+from mmagent.backends.local.features import FeatureCache, encoder_outputs
 from mmagent.errors import InputError
-from mmagent.files import write_atomically
 from mmagent.images import load_image
 from mmagent.policy import View
 from mmagent.training.model import LANGUAGE_MODULES
-
-log = logging.getLogger(__name__)
 
 
 class FrozenVision:
@@ -35,8 +29,7 @@ class FrozenVision:
         self._tower = copy.deepcopy(model.model, language).to(dtype=dtype).eval()
         self._family = family
         self._images = images
-        self._cache = cache
-        self._may_write = True
+        self._features = FeatureCache(self._tower, cache, max_bytes=0)  # training needs the memory
 
     def inputs(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
         """The model's arguments for a collated batch, without its labels."""
@@ -46,22 +39,12 @@ class FrozenVision:
 
     def features(self, view: Mapping[str, Any], device: torch.device) -> torch.Tensor:
         """For one of an example's `views`."""
-        file = (
-            self._cache
-            and self._cache / f"{hashlib.sha256(view['key'].encode()).hexdigest()[:32]}.safetensors"
-        )
-        if file:
-            with suppress(OSError, safetensors.SafetensorError):  # missing or damaged
-                return safetensors.torch.load_file(file)["features"].to(device)
+        return self._features.find(view["key"], partial(self._prepare, view, device)).to(device)
+
+    def _prepare(self, view: Mapping[str, Any], device: torch.device) -> ImageInput:
+        self._tower.to(device)  # only now, so that a warm cache spares the GPU this copy
         try:
             seen = View(load_image(self._images / view["file"]), tuple(view["size"]), view["tiled"])
         except InputError as error:
             raise InputError(f"{error}\nDelete {self._images.parent}, and it will be made again.") from None
-        features = encode_image(self._tower.to(device), self._family.prepare(seen, view["key"]))
-        if file and self._may_write:
-            try:
-                write_atomically(file, safetensors.torch.save({"features": features.cpu()}))
-            except OSError as error:
-                log.warning("No more image features are cached in %s: %s.", self._cache, error.strerror)
-                self._may_write = False
-        return features
+        return self._family.prepare(seen, view["key"])

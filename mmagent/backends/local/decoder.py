@@ -54,7 +54,7 @@ class Decoder:
         )
         # A recurrent state cannot give a wrong guess back.
         self.takes_guesses = "linear_attention" not in layer_kinds(self._text_model.config)
-        self.features = FeatureCache(model)
+        self.features = FeatureCache(model.model)
         self.rows: list[Row] = []
         self._batch = BatchCache()
         self._recent_prompts: OrderedDict[object, tuple[Row, torch.Tensor]] = OrderedDict()

@@ -1,35 +1,65 @@
 """Run the vision tower once for each distinct image."""
 
+import hashlib
+import logging
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from mmagent.backends.local.families import ImageInput
+from mmagent.files import write_atomically
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 1 << 30
 
 
 class FeatureCache:
-    """Valid only while the vision tower is frozen. The least recently used features go first."""
+    """Valid only while the vision tower is frozen.
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    Up to `max_bytes` stay in memory, where the least recently used go first. A `folder` keeps them all.
+    """
+
+    def __init__(self, backbone: Any, folder: Path | None = None, max_bytes: int = MAX_BYTES) -> None:
+        self._backbone, self._folder, self._max_bytes = backbone, folder, max_bytes
         self._features: OrderedDict[str, torch.Tensor] = OrderedDict()
         self._bytes = 0
+        self._may_write = True
         self.encodings = 0
 
     def get(self, image: ImageInput) -> torch.Tensor:
-        if image.key not in self._features:
-            self._features[image.key] = encode_image(self._model.model, image)
-            self.encodings += 1
-            self._bytes += self._features[image.key].nbytes
-        self._features.move_to_end(image.key)
-        while self._bytes > MAX_BYTES and len(self._features) > 1:
+        return self.find(image.key, lambda: image)
+
+    def find(self, key: str, prepare: Callable[[], ImageInput]) -> torch.Tensor:
+        """`prepare` is called only if the image must be encoded."""
+        if key not in self._features:
+            self._features[key] = self._read_or_encode(key, prepare)
+            self._bytes += self._features[key].nbytes
+        self._features.move_to_end(key)
+        while self._bytes > self._max_bytes and len(self._features) > 1:
             self._bytes -= self._features.popitem(last=False)[1].nbytes
-        return self._features[image.key]
+        return self._features[key]
+
+    def _read_or_encode(self, key: str, prepare: Callable[[], ImageInput]) -> torch.Tensor:
+        file = self._folder and self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+        if file:
+            with suppress(OSError, safetensors.SafetensorError):  # missing or damaged
+                return safetensors.torch.load_file(file)["features"].to(self._backbone.device)
+        features = encode_image(self._backbone, prepare())
+        self.encodings += 1
+        if file and self._may_write:
+            try:
+                write_atomically(file, safetensors.torch.save({"features": features.cpu()}))
+            except OSError as error:
+                log.warning("No more image features are cached in %s: %s.", self._folder, error.strerror)
+                self._may_write = False
+        return features
 
 
 @torch.no_grad()
