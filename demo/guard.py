@@ -1,8 +1,6 @@
 """Closes what Gradio leaves open, and has the browser refuse anything from another host."""
 
-import ipaddress
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mmagent.errors import InputError
+from mmagent.fetch import is_loopback
 
 MAX_UPLOAD_BYTES = 100 << 20
 
@@ -19,12 +18,6 @@ _EVENT = "/gradio_api/queue/join"
 # All that the page sends, in MiB. Gradio has many more routes, one of which runs ffmpeg on what it is given.
 _POSTS = {"/login": 1, _EVENT: 8, "/gradio_api/upload": 1024}
 _POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'self'"
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 class Guard:

@@ -12,10 +12,11 @@ from starlette.middleware import Middleware
 
 from mmagent.agent import Agent
 from mmagent.demo.examples import Examples
-from mmagent.demo.guard import MAX_UPLOAD_BYTES, Guard, is_loopback
+from mmagent.demo.guard import MAX_UPLOAD_BYTES, Guard
 from mmagent.demo.page import Page
 from mmagent.demo.views import asset
 from mmagent.demo.visitors import MAX_VISITORS, Visitors
+from mmagent.fetch import is_loopback
 from mmagent.realx_bench.report.trajectory import trajectory_css
 
 SWEEP_SECONDS = 30.0

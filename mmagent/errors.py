@@ -45,9 +45,16 @@ class ToolError(MMAgentError):
 class ServiceError(MMAgentError):
     """Something outside the model failed, so the episode says nothing about the model's skill."""
 
-    def __init__(self, message: str, fault: ServiceFault = "outage") -> None:
+    def __init__(self, message: str, fault: ServiceFault = "outage", retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.fault = fault
+        self.retry_after = retry_after
+        """The seconds that the server asked us to wait."""
+
+    @property
+    def transient(self) -> bool:
+        """Trying again might help."""
+        return self.fault in ("throttled", "timeout", "outage")
 
 
 class DiskFullError(MMAgentError):

@@ -42,14 +42,6 @@ _ALSO_PRIVATE = tuple(
 )
 
 
-class BusyError(ServiceError):
-    """A failure after which the server asked us to wait."""
-
-    def __init__(self, message: str, fault: ServiceFault, retry_after: float) -> None:
-        super().__init__(message, fault)
-        self.retry_after = retry_after
-
-
 @dataclass(frozen=True)
 class Fetched:
     url: str
@@ -127,9 +119,7 @@ def fetch(
         if not (300 <= reply.status < 400 and "Location" in reply.headers):
             problem = f"{_name(target)} answered {describe_status(reply.status)}."
             fault = transient_fault(reply.status)
-            if fault and reply.retry_after:
-                raise BusyError(problem, fault, reply.retry_after)
-            raise ServiceError(problem, fault) if fault else ToolError(problem)
+            raise ServiceError(problem, fault, reply.retry_after) if fault else ToolError(problem)
         try:
             target = parse_url(str(target.join(reply.headers["Location"])))
         except (httpx2.InvalidURL, ValueError):
@@ -259,12 +249,12 @@ def _proxy_for(url: httpx2.URL) -> str | None:
     """The proxy that the usual variables name. It could not reach this machine's own servers."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
+    if not proxy or is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -14,7 +14,6 @@ from mmagent.settings import Settings
 if TYPE_CHECKING:
     from mmagent.backends.local.checkpoint import Checkpoint
 
-NO_KEY = "none"
 
 _PARTNER_OPTIONS = ("model", "adapter", "base_url", "profile", "api_key")
 

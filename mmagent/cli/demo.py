@@ -45,8 +45,8 @@ def demo(
     listen(host, port or 0).close()  # fail now, and not once the model has loaded
     from mmagent.agent import Agent
     from mmagent.demo.examples import make_examples
-    from mmagent.demo.guard import is_loopback
     from mmagent.demo.server import running
+    from mmagent.fetch import is_loopback
 
     if not login and not is_loopback(host):
         err.print("With no --login, anyone who can reach this machine can use the agent.", style="yellow")

@@ -18,7 +18,7 @@ from mmagent.errors import (
     keep_secret,
     redact,
 )
-from mmagent.fetch import BusyError, Reply, describe_status, parse_url, send, transient_fault
+from mmagent.fetch import Reply, describe_status, parse_url, send, transient_fault
 from mmagent.settings import Settings
 from mmagent.stop import Stop
 from mmagent.tools.extract import one_line
@@ -94,7 +94,7 @@ class Api:
         detail = one_line(redact(detail.replace(self.key, "[hidden]") if self.key else detail), 200)
         what = "failed" if status == 200 else f"answered {describe_status(status)}"
         message = f"{self.name} {what}{': ' if detail else ''}{detail.rstrip('.')}.{advice}"
-        return BusyError(message, fault, retry_after) if retry_after else ServiceError(message, fault)
+        return ServiceError(message, fault, retry_after)
 
     def _send(self, request: httpx2.Request) -> dict[str, Any]:
         try:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mmagent.errors import ServiceError
-from mmagent.fetch import BusyError
 from mmagent.stop import Stop
 
 T = TypeVar("T")
@@ -17,7 +16,6 @@ ATTEMPTS = 3
 FIRST_RETRY_SECONDS = 1.0
 MAX_RETRY_SECONDS = 30.0
 
-_TRANSIENT = ("throttled", "timeout", "outage")
 _next_turns: dict[str, float] = {}
 _lock = threading.Lock()
 
@@ -31,9 +29,9 @@ def paced(request: Callable[[], T], host: str, rate: float, stop: Stop) -> T:
         try:
             return request()
         except ServiceError as error:
-            asked = error.retry_after if isinstance(error, BusyError) else 0.0
-            pause = max(asked, FIRST_RETRY_SECONDS * 2**attempt * random.SystemRandom().uniform(0.75, 1.25))
-            if error.fault not in _TRANSIENT or pause > min(MAX_RETRY_SECONDS, stop.seconds_left):
+            back_off = FIRST_RETRY_SECONDS * 2**attempt * random.SystemRandom().uniform(0.75, 1.25)
+            pause = max(error.retry_after, back_off)
+            if not error.transient or pause > min(MAX_RETRY_SECONDS, stop.seconds_left):
                 raise
             logger.debug("%s Trying again in %.1f s.", error, pause)
             if error.fault == "throttled":

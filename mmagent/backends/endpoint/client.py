@@ -25,13 +25,7 @@ _FAULTS: Mapping[int, ServiceFault] = {401: "bad_key", 403: "bad_key", 408: "tim
 
 
 class EndpointError(ServiceError):
-    def __init__(self, message: str, fault: ServiceFault = "outage", retry_after: float = 0.0) -> None:
-        super().__init__(message, fault)
-        self.retry_after = retry_after
-
-    @property
-    def transient(self) -> bool:
-        return self.fault in ("throttled", "timeout", "outage")
+    """A failed request, which may pass if it is sent again or in another form."""
 
 
 class Client:
