@@ -123,8 +123,7 @@ class Settings:
     @property
     def latent_flags(self) -> list[str]:
         """Those that are set, which only a local model with a link can honour."""
-        names = [each.name for each in fields(self) if each.metadata.get("group") == LATENT]
-        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name) is not None]
+        return [flag_of(name) for name in sorted(options_in(LATENT)) if getattr(self, name) is not None]
 
     @staticmethod
     def resolve(config: str | os.PathLike[str] | None = None, **options: Any) -> "Settings":
@@ -142,6 +141,14 @@ class Settings:
             if name.endswith("api_key"):
                 keep_secret(values[name])
         return Settings(**values)
+
+
+def options_in(*groups: str) -> set[str]:
+    return {option.name for option in fields(Settings) if option.metadata.get("group") in groups}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _beside(folder: Path, name: str, value: Any) -> Any:
@@ -162,7 +169,7 @@ def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
             raise InputError(f"{origin}unknown option {name!r}" + (f"; try {guess[0]!r}" if guess else ""))
         if value is None:
             continue
-        label = origin + name if origin else "--" + name.replace("_", "-")
+        label = origin + name if origin else flag_of(name)
         if name == "tools":
             value = _tool_names(value, label)
         elif isinstance(value, os.PathLike):

@@ -21,6 +21,7 @@ from mmagent.cli.options import with_agent_options
 from mmagent.cli.serve import mcp, serve
 from mmagent.cli.work import work
 from mmagent.errors import InputError, MMAgentError, as_disk_full, disk_watched
+from mmagent.settings import HAND_OFF, SPECULATION, options_in
 
 app = typer.Typer(
     add_completion=False,
@@ -33,11 +34,11 @@ app.command()(with_agent_options(demo))
 app.command("eval")(with_agent_options(eval_command))
 app.command()(compare)
 app.command()(with_agent_options(work))
-app.command()(with_agent_options(calibrate))
+app.command()(calibrate)
 app.command()(with_agent_options(crossplay))
 app.command()(with_agent_options(serve))
-app.command()(with_agent_options(mcp))
-app.command()(with_agent_options(doctor))
+app.command()(mcp)
+app.command()(with_agent_options(doctor, ignores=options_in(SPECULATION, HAND_OFF)))
 app.add_typer(index.app, name="index")
 app.add_typer(data.app, name="data")
 app.add_typer(train.app, name="train")

@@ -1,8 +1,7 @@
 """`mmagent calibrate`"""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,13 +9,17 @@ import typer
 from mmagent.cli import run_options as option
 from mmagent.cli.console import err, printable
 from mmagent.cli.console import out as console
+from mmagent.cli.options import with_agent_options
 from mmagent.cli.waiting import resumable, show_progress
-from mmagent.settings import Settings
+from mmagent.settings import HAND_OFF, Settings, options_in
 
 if TYPE_CHECKING:
     from mmagent.calibration.findings import Cut, Findings, Separation
 
 
+@partial(
+    with_agent_options, ignores=("speculate", "calibration", "draft_threshold"), refuses=options_in(HAND_OFF)
+)
 def calibrate(
     settings: Settings,
     data: Annotated[str, typer.Argument(metavar="DATA", help="Held-out tasks: anything that eval reads.")],
@@ -30,12 +33,8 @@ def calibrate(
 ) -> None:
     """Set the thresholds for --draft-model, and test whether its drafts can be judged."""
     from mmagent import calibration
-    from mmagent.realx_bench.datasets import open_dataset
-    from mmagent.realx_bench.datasets.sources import PRACTICE_MANIFEST
 
-    path, out = Path(data).expanduser(), out.expanduser()
-    is_table = os.path.isfile(path) and path.name != PRACTICE_MANIFEST  # noqa: PTH113 (Path's can raise)
-    dataset = open_dataset(data, split=split or (None if is_table else "validation"))
+    dataset, out = option.open_split(data, split, "validation"), out.expanduser()
     with (
         resumable() as stop,
         show_progress() as progress,

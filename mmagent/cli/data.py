@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import load_expert, open_scorer, training_data
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import InputError, MMAgentError
-from mmagent.settings import Settings
+from mmagent.settings import TOOLS, Settings, options_in
 
 app = typer.Typer(no_args_is_help=True, help="Make, collect and check data.")
 
@@ -170,7 +171,7 @@ def curate(
 
 
 @app.command()
-@with_agent_options
+@partial(with_agent_options, ignores={"max_corrections", "prefetch", *options_in(TOOLS)})
 def rehearse(
     settings: Settings,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The demonstrations. Run again to resume.")],

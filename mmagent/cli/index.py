@@ -21,7 +21,9 @@ def index() -> None:
 
 @app.command()
 def build(
-    folder: Annotated[Path, typer.Argument(help="Images, and text, Markdown, HTML or PDF files.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Images, and text, Markdown, HTML or PDF files.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the index is kept.")],
     captions: Annotated[
         Path | None,

@@ -2,31 +2,44 @@
 
 import functools
 import inspect
+import logging
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from mmagent.settings import MODEL, Settings
+from mmagent.settings import MODEL, Settings, flag_of
 
-_METAVARS = {int: "N", float: "NUMBER", Path: "PATH"}
+log = logging.getLogger(__name__)
+
+# By the last word of an option's name, or else by its type.
+_METAVARS: dict[object, str] = {
+    **dict.fromkeys(("index", "cache", "calibration"), "DIR"),
+    **dict.fromkeys(("timeout", "seconds"), "SECONDS"),
+    **{"url": "URL", "memory": "MIB", "tools": "LIST", int: "N", float: "NUMBER", str: "NAME"},
+}
 
 
-def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_agent_options(
+    command: Callable[..., None], *, ignores: Collection[str] = (), refuses: Collection[str] = ()
+) -> Callable[..., None]:
     """Replace the command's `settings` parameter with one flag for each setting, and `--config`.
 
     A command that has defaults of its own takes `flags` instead: the arguments for `Settings.resolve`.
+    Help leaves out the options that it `ignores`, which get a warning, and those that it `refuses` itself.
     """
     own = inspect.signature(command).parameters
     options = [option for option in fields(Settings) if option.metadata]
-    config = typer.Option(help="A YAML, JSON or TOML file of these options.", rich_help_panel=MODEL)
+    config = typer.Option(metavar="FILE", help="These options in YAML, JSON or TOML.", rich_help_panel=MODEL)
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         given = {option.name: arguments.pop(option.name) for option in options}
+        for name in sorted(name for name in ignores if given[name] is not None):
+            log.warning("%s has no effect on this command.", flag_of(name))
         flags = {"config": arguments.pop("config"), **given}
         if "flags" in own:
             command(flags={name: value for name, value in flags.items() if value is not None}, **arguments)
@@ -36,23 +49,25 @@ def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [
         *(parameter for name, parameter in own.items() if name not in ("settings", "flags")),
         _keyword("config", Annotated[Path | None, config]),
-        *map(_flag, options),
+        *(_flag(option, hidden=option.name in {*ignores, *refuses}) for option in options),
     ]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
 
 
-def _flag(option: "Field[Any]") -> inspect.Parameter:
+def _flag(option: "Field[Any]", hidden: bool) -> inspect.Parameter:
     """Values pass through as text: `Settings` checks them, as it does those from files and variables."""
     kind = (typing.get_args(option.type) or (option.type,))[0]
     choices = "|".join(typing.get_args(kind)) if typing.get_origin(kind) is typing.Literal else None
+    metavar = _METAVARS.get(option.name.rpartition("_")[2]) or _METAVARS.get(kind)
     has_default = option.default is not None and kind is not bool
     default = f"{option.default:g}" if isinstance(option.default, float) else option.default
     info = typer.Option(
-        "--" + option.name.replace("_", "-"),
+        flag_of(option.name),
         help=option.metadata["help"] + (f" Default: {default}." if has_default else ""),
-        metavar=None if kind is bool else choices or _METAVARS.get(kind, "TEXT"),
+        metavar="FILE" if option.name == "deepeyes_cache" else choices or metavar,
+        hidden=hidden,
         rich_help_panel=option.metadata["group"],
         show_default=False,
     )

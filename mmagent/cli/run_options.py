@@ -48,14 +48,18 @@ Concurrency = Annotated[
 Expert = Annotated[bool, typer.Option("--expert", help="Run the practice set's scripted solver.")]
 
 
-def training_data(data: str, split: str | None) -> "Dataset":
-    """Unlike evaluation, this must not reach for the test split by itself."""
+def open_split(data: str, split: str | None, default: str) -> "Dataset":
+    """Unlike evaluation, this never reaches for the test split by itself. A single file has no splits."""
     from mmagent.realx_bench import open_dataset
     from mmagent.realx_bench.datasets.sources import PRACTICE_MANIFEST
 
     path = Path(data).expanduser()
     is_table = os.path.isfile(path) and path.name != PRACTICE_MANIFEST  # noqa: PTH113 (Path's can raise)
-    dataset = open_dataset(data, split=split or (None if is_table else "train"))
+    return open_dataset(data, split=split or (None if is_table else default))
+
+
+def training_data(data: str, split: str | None) -> "Dataset":
+    dataset = open_split(data, split, "train")
     if dataset.kind not in ("practice", "work", "custom"):
         log.warning("%s is a benchmark. A model trained on this can no longer be scored on it.", dataset.name)
     return dataset

@@ -3,15 +3,20 @@
 import ipaddress
 import sys
 from contextlib import closing, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mmagent.cli.console import err, out, printable
+from mmagent.cli.options import with_agent_options
 from mmagent.cli.waiting import stop_on_signal
 from mmagent.errors import require_extra
-from mmagent.settings import Settings
+from mmagent.settings import BUDGETS, HAND_OFF, LATENT, MODEL, SPECULATION, Settings, options_in
+
+_FOR_TOOLS_TOO = {"coords", "max_pixels", "max_seconds"}
+_NEED_A_MODEL = {"max_searches", *options_in(MODEL, BUDGETS, SPECULATION, LATENT, HAND_OFF)} - _FOR_TOOLS_TOO
 
 
 def serve(
@@ -20,7 +25,9 @@ def serve(
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in.")
     ] = "127.0.0.1",
-    name: Annotated[str, typer.Option(help="The model name that clients ask for.")] = "mmagent",
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="The model name that clients ask for.")
+    ] = "mmagent",
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Requests that run at once.")] = 16,
     queue: Annotated[
         int, typer.Option(min=0, metavar="N", help="Requests that may wait; more get 429.")
@@ -51,6 +58,7 @@ def serve(
         server.run(api, listener, stop)
 
 
+@partial(with_agent_options, ignores=_NEED_A_MODEL)
 def mcp(
     settings: Settings,
     folder: Annotated[
@@ -58,10 +66,7 @@ def mcp(
         typer.Option(metavar="DIR", help="Let the client load image files from here. Repeat for several."),
     ] = None,
 ) -> None:
-    """Offer the tools to an MCP client, on stdin and stdout.
-
-    No model runs: of the model and budget options, only --coords, --max-pixels and --max-seconds apply.
-    """
+    """Offer the tools to an MCP client, on stdin and stdout. No model runs."""
     require_extra("serve", "mmagent mcp", "mcp")
     from mmagent.service.client_tools import ClientTools
     from mmagent.service.mcp_server import serve_tools

@@ -1,6 +1,7 @@
 """`mmagent train`"""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +13,15 @@ from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import open_scorer, training_data
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import require_extra
-from mmagent.settings import Settings
+from mmagent.settings import HAND_OFF, SPECULATION, Settings, options_in
 
 app = typer.Typer(no_args_is_help=True, help="Fine-tune a model to use the tools.")
+
+# The trainer sets the first of these, and RL learns from one model's own, unaltered turns.
+_NOT_FOR_RL = {
+    *("base_url", "temperature", "top_p", "seed", "dtype", "device", "intervene"),
+    *options_in(SPECULATION, HAND_OFF),
+} - {"prefetch"}
 
 _Demonstrations = Annotated[
     list[str] | None, typer.Option(metavar="PATH", help="Demonstrations. Repeat for several.")
@@ -74,7 +81,7 @@ def latent(
 
 
 @app.command()
-@with_agent_options
+@partial(with_agent_options, refuses=_NOT_FOR_RL)
 def rl(
     flags: dict[str, Any],
     arguments: Annotated[

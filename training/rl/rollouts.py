@@ -80,7 +80,9 @@ class Arena:
         started, dice = time.perf_counter(), random.Random(seed)
         # Made anew each time: what an engine caches is valid for one set of weights.
         decoder = Decoder(model, self.checkpoint.family, prompts_kept=self.concurrency // size + 2)
-        make_engine = self.remote or (lambda vocabulary: Engine(decoder, vocabulary))
+        make_engine = self.remote or (
+            lambda vocabulary: Engine(decoder, vocabulary, self.checkpoint.lookahead)
+        )
         with closing(
             LocalPolicy(
                 model,
