@@ -1,6 +1,6 @@
 """Vision-language agents that crop, run Python and search before they answer.
 
-The names in `__all__` are the public API. They load on first use, to keep the command line quick.
+docs/compatibility.md says what is public. These names load on first use, to keep the command line quick.
 """
 
 from importlib import import_module
@@ -8,31 +8,39 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mmagent.agent import Agent, Chat
-    from mmagent.errors import InputError, MMAgentError, ServiceError, ToolError
+    from mmagent.errors import InputError, MMAgentError, ServiceError, ToolError, UnavailableError
     from mmagent.events import Finished, Observed, TextDelta, TurnEnded
-    from mmagent.stop import Stop
+    from mmagent.stop import Stop, Stopped
+    from mmagent.tools.function import FunctionTool
     from mmagent.trajectory import Trajectory
+    from mmagent.types import Score, Task
 
 __version__ = "0.1.0"
+
 __all__ = [
     "Agent",
     "Chat",
     "Finished",
+    "FunctionTool",
     "InputError",
     "MMAgentError",
     "Observed",
+    "Score",
     "ServiceError",
     "Stop",
+    "Stopped",
+    "Task",
     "TextDelta",
     "ToolError",
     "Trajectory",
     "TurnEnded",
+    "UnavailableError",
 ]
 
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        for module in ("errors", "stop", "events", "agent"):
+        for module in ("errors", "stop", "types", "events", "agent"):  # the lightest that has it
             if found := getattr(import_module(f"mmagent.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'mmagent' has no attribute {name!r}")

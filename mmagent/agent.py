@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import mmagent
-from mmagent.assembly import choose_policy
+from mmagent.assembly import choose_policy, choose_toolbox
 from mmagent.episode import Episode
 from mmagent.errors import InputError
 from mmagent.events import Event, Finished
@@ -23,9 +23,8 @@ from mmagent.protocol.inert import TAGS, defuse
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import Prompts
 from mmagent.settings import TOOL_NAMES, Settings
-from mmagent.speculation import toolbox_for
 from mmagent.stop import Stop
-from mmagent.tools.base import Tool, ToolContext, Warmable
+from mmagent.tools.base import Tool, ToolContext, close_tools, warm_tools
 from mmagent.tools.builtin import make_tools
 from mmagent.tools.function import FunctionTool
 from mmagent.tools.toolbox import Toolbox
@@ -82,9 +81,7 @@ class Agent:
         choice = choose_policy(settings)
         profile = choice.profile(settings)
         policy = choice.load()
-        for tool in tools:
-            if isinstance(tool, Warmable):
-                tool.warm()
+        warm_tools(tools)
         return cls(policy, tools, profile, settings)
 
     def ask(
@@ -144,9 +141,7 @@ class Agent:
         }
 
     def close(self) -> None:
-        for tool in self.tools:
-            if isinstance(tool, Warmable):
-                tool.close()
+        close_tools(self.tools)
         self.policy.close()
 
     def __enter__(self) -> Self:
@@ -174,7 +169,7 @@ class Chat:
         self._images = Gallery()
         self._default_image = "image_1"
         self._earlier: list[Exchange] = []
-        self._toolbox = toolbox or toolbox_for(agent.tools, agent.settings)
+        self._toolbox = toolbox or choose_toolbox(agent.tools, agent.settings)
         self._conversation = conversation or agent.policy.open()
         self._prompts = Prompts(agent.profile, self._toolbox.specs, self._images)
         if (opening := self._prompts.opening(instructions)).parts:

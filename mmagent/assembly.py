@@ -1,15 +1,14 @@
-"""The policy that the settings mean: one model, inside whichever wrappers bring in a second."""
+"""The policy and the toolbox that the settings mean. Optional features join an agent here alone."""
+
+from collections.abc import Sequence
 
 from mmagent.backends.choose import ModelChoice, choose_model
 from mmagent.errors import InputError
 from mmagent.scouting import with_scout
-from mmagent.settings import Settings
-from mmagent.speculation import with_drafter
-
-_PARTNER_OPTIONS = (
-    *("draft_model", "draft_adapter", "draft_base_url", "speculate", "calibration"),
-    *("scout_model", "scout_adapter", "scout_base_url"),
-)
+from mmagent.settings import HAND_OFF, SPECULATION, Settings, flag_of, options_in
+from mmagent.speculation import toolbox_for, with_drafter
+from mmagent.tools.base import Tool
+from mmagent.tools.toolbox import Toolbox
 
 
 def choose_policy(settings: Settings) -> ModelChoice:
@@ -17,11 +16,16 @@ def choose_policy(settings: Settings) -> ModelChoice:
     return with_scout(with_drafter(choose_model(settings), settings), settings)
 
 
+def choose_toolbox(tools: Sequence[Tool], settings: Settings) -> Toolbox:
+    """For one conversation."""
+    return toolbox_for(tools, settings)
+
+
 def refuse_partners(settings: Settings, purpose: str) -> None:
     """For training on a model's own samples, where a turn by any other would be off-policy."""
-    for name in _PARTNER_OPTIONS:
-        if getattr(settings, name):
+    for name in sorted(options_in(SPECULATION, HAND_OFF) - {"prefetch"}):
+        if getattr(settings, name) != getattr(Settings, name):
             raise InputError(
-                f"--{name.replace('_', '-')} does not apply to {purpose}, which learns from one model's own "
+                f"{flag_of(name)} does not apply to {purpose}, which learns from one model's own "
                 "turns and loads no second. Use --prefetch, which is lossless."
             )

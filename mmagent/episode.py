@@ -17,7 +17,7 @@ from mmagent.stop import Stopped
 from mmagent.tools.base import ToolContext
 from mmagent.tools.toolbox import Toolbox
 from mmagent.trajectory import Exchange
-from mmagent.types import Answer, Malformed, Observation, Step, StopReason, ToolResult, Usage
+from mmagent.types import Answer, Observation, Step, StopReason, ToolResult, Usage
 
 
 class Episode:
@@ -112,9 +112,7 @@ class Episode:
         self._longest_turn = max(self._longest_turn, reply.generated_tokens)
         text = clean(reply.text)
         turn = parse_turn(text, self._toolbox.specs, reply.truncated)
-        calls = turn.action if isinstance(turn.action, tuple) else ()
-        problem = turn.action.problem if isinstance(turn.action, Malformed) else None
-        self._steps.append(Step(text, None, turn.thought, calls, problem, reply.asides))
+        self._steps.append(replace(turn.as_step(text), asides=reply.asides))
         if isinstance(turn.action, Answer):
             self._answer = turn.action.text
             return "answer"

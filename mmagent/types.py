@@ -1,7 +1,7 @@
 """The values that pass between the loop, the model, the tools and the scorer."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -14,6 +14,9 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
 
 Box: TypeAlias = tuple[int, int, int, int]
 """Left, top, right and bottom, in full-resolution pixels."""
+
+Progress: TypeAlias = Callable[[str, int, int | None], object]
+"""Gets a stage's name, how much of it is done, and its total if that is known."""
 
 StopReason = Literal[
     "answer",

@@ -9,7 +9,7 @@ from mmagent.assembly import choose_policy
 from mmagent.backends.choose import ModelChoice, choose_model
 from mmagent.policy import Conversation, Policy
 from mmagent.settings import Settings
-from mmagent.tools.base import Warmable
+from mmagent.tools.base import warm_tools
 from mmagent.tools.builtin import make_tools
 
 CPU_CONCURRENCY = 4
@@ -46,9 +46,7 @@ def lazy_policy(settings: Settings) -> Policy:
 def wake(agent: Agent) -> None:
     """Load now, so that a model that cannot load ends the run and is not taken for a bad item."""
     agent.policy.open().close()
-    for tool in agent.tools:
-        if isinstance(tool, Warmable):
-            tool.warm()
+    warm_tools(agent.tools)
 
 
 def default_concurrency(agent: Agent) -> int:

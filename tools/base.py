@@ -1,6 +1,6 @@
 """What the loop needs from a tool."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, runtime_checkable
@@ -57,3 +57,15 @@ class Warmable(Protocol):
         """Start it, without waiting."""
 
     def close(self) -> None: ...
+
+
+def warm_tools(tools: Iterable[Tool]) -> None:
+    for tool in tools:
+        if isinstance(tool, Warmable):
+            tool.warm()
+
+
+def close_tools(tools: Iterable[Tool]) -> None:
+    for tool in tools:
+        if isinstance(tool, Warmable):
+            tool.close()

@@ -1,1 +1,1 @@
-"""Teaching a model to use the tools: demonstrations, and supervised fine-tuning on them."""
+"""Teaching a model to use the tools: demonstrations, SFT, latent reasoning, RL, and pipelines of them."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mmagent.protocol.calls import CALL_SHAPE, CallError, read_bare_call, read_calls, resolve_call
-from mmagent.types import Action, Answer, Malformed, ToolCall, ToolSpec
+from mmagent.types import Action, Answer, Malformed, Step, ToolCall, ToolSpec
 
 CALL_CLOSINGS = ("</code>", "</tool_call>")
 MAX_CALLS_PER_TURN = 8
@@ -28,6 +28,12 @@ class Turn:
     action: Action
     end: int | None = None
     """Where the action's closing tag ends, if it has one."""
+
+    def as_step(self, text: str) -> Step:
+        """For the `text` that it was read from."""
+        calls = self.action if isinstance(self.action, tuple) else ()
+        problem = self.action.problem if isinstance(self.action, Malformed) else None
+        return Step(text, None, self.thought, calls, problem)
 
 
 def parse_turn(text: str, tools: Sequence[ToolSpec] = (), truncated: bool = False) -> Turn:

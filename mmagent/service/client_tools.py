@@ -19,7 +19,7 @@ from mmagent.protocol.prompts import Prompts
 from mmagent.service.image_urls import is_image_url, load_image_url
 from mmagent.settings import Settings
 from mmagent.stop import Stop, Stopped
-from mmagent.tools.base import ToolContext, Warmable
+from mmagent.tools.base import ToolContext, close_tools, warm_tools
 from mmagent.tools.builtin import make_tools
 from mmagent.tools.function import FunctionTool
 from mmagent.tools.toolbox import Toolbox
@@ -51,9 +51,7 @@ class ClientTools:
         self._toolbox = Toolbox([FunctionTool(self.load_image, side_effects=False), *self._tools])
         self._prompts = Prompts(self._profile, self._toolbox.specs, self._images)
         self.specs = tuple(map(self._explained, self._toolbox.specs))
-        for tool in self._tools:
-            if isinstance(tool, Warmable):
-                tool.warm()
+        warm_tools(self._tools)
 
     def call(self, name: str, arguments: Mapping[str, Any], stop: Stop) -> tuple[list[str | View], bool]:
         """The result as the loop would show it to a model, and whether the call failed."""
@@ -103,9 +101,7 @@ class ClientTools:
 
     def close(self) -> None:
         self._toolbox.close()
-        for tool in self._tools:
-            if isinstance(tool, Warmable):
-                tool.close()
+        close_tools(self._tools)
 
     def _permitted_file(self, source: str) -> Path:
         """One message for a missing file and a forbidden one, so that a client cannot probe for names."""

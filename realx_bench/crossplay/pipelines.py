@@ -27,7 +27,7 @@ from mmagent.realx_bench.tally import Arm, contrast, estimate, tally
 from mmagent.scouting import with_scout
 from mmagent.speculation import with_drafter
 from mmagent.stop import Stop
-from mmagent.tools.base import Warmable
+from mmagent.tools.base import close_tools
 from mmagent.tools.builtin import make_tools
 from mmagent.trajectory import FILE_NAME, read_record
 
@@ -57,9 +57,7 @@ def cross_pipeline(
     tools = make_tools(replace(shared, index=index))
     runs: dict[str, dict[tuple[str, str], Run]] = {}
     with hold(folder, pipeline), ExitStack() as stack:
-        for tool in tools:
-            if isinstance(tool, Warmable):
-                stack.callback(tool.close)
+        stack.callback(close_tools, tools)
         for number, ((condition, first, second), choice) in enumerate(pairings.items(), 1):
             # It is never closed, since its models serve other cells too.
             agent = Agent(

@@ -21,7 +21,7 @@ from mmagent.tools.builtin import built_in_specs
 from mmagent.training.data.deepeyes_files import ImageFinder, find_tables
 from mmagent.training.data.demonstration import Demonstration
 from mmagent.trajectory import Exchange, Trajectory
-from mmagent.types import Answer, Hit, Malformed, Observation, Step, ToolCall, ToolResult, Usage
+from mmagent.types import Answer, Hit, Observation, Step, ToolCall, ToolResult, Usage
 
 MARKER = "<image>"
 
@@ -92,16 +92,7 @@ def _exchanges(messages: Sequence[str], ids: Iterator[str]) -> Iterator[Exchange
             if not question and not inputs:
                 raise InputError("a question is empty")
         turn = parse_turn(said, built_in_specs())
-        calls = turn.action if isinstance(turn.action, tuple) else ()
-        steps.append(
-            Step(
-                said,
-                None,
-                turn.thought,
-                calls,
-                turn.action.problem if isinstance(turn.action, Malformed) else None,
-            )
-        )
+        steps.append(turn.as_step(said))
         if isinstance(turn.action, Answer):
             yield Exchange(question, turn.action.text, "answer", tuple(steps), Usage(), inputs)
             steps = []

@@ -22,8 +22,8 @@ from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy
 from mmagent.realx_bench.runner import Progress
 from mmagent.scoring import Scorer
-from mmagent.settings import Settings
-from mmagent.tools.base import Warmable
+from mmagent.settings import Settings, flag_of
+from mmagent.tools.base import warm_tools
 from mmagent.tools.builtin import make_tools
 from mmagent.training.arguments import dtype_name
 from mmagent.training.folder import RunFolder
@@ -114,7 +114,7 @@ def _for_sampling(settings: Settings, config: Any, datasets: Sequence[Dataset]) 
     }
     for name, instead in elsewhere.items():
         if getattr(settings, name) != getattr(Settings(), name):
-            raise InputError(f"--{name.replace('_', '-')} does not apply to RL; use {instead}")
+            raise InputError(f"{flag_of(name)} does not apply to RL; use {instead}")
     return replace(
         settings,
         model=settings.model and lasting_name(settings.model),
@@ -149,9 +149,7 @@ def _facts(agent: Agent, datasets: Sequence[Dataset], rewarder: Rewarder) -> dic
 
 
 def _train(recipe: RlRecipe, config: Any, folder: RunFolder, arena: Arena) -> None:
-    for tool in arena.tools:
-        if isinstance(tool, Warmable):
-            tool.warm()
+    warm_tools(arena.tools)
     names = [tool.spec.name for tool in arena.tools]
     trainer = RolloutTrainer(
         _with_adapter(arena.checkpoint, recipe, config.seed),
