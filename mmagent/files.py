@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from mmagent.errors import InputError
 MAX_CONFIG_BYTES = 1 << 20
 MAX_CONFIG_VALUES = 100_000
 
+_YAML_ADVICE = "; indent with plain spaces, and put 'single quotes' around a value with a colon, * or \\"
 _UNWRITABLE = re.compile("[\x00\ud800-\udfff]")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -134,7 +136,8 @@ def read_config(path: Path) -> dict[str, Any]:
         loaded = _parse_config(text, path.suffix.lower())
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}") from None
+        advice = _YAML_ADVICE * isinstance(error, yaml.scanner.ScannerError)
+        raise InputError(f"{path}{line}: {error.problem}{advice}") from None
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from None
     except RecursionError:
@@ -152,7 +155,35 @@ def _parse_config(text: str, suffix: str) -> object:
         import tomllib
 
         return tomllib.loads(text)
-    return json.loads(text) if suffix == ".json" else yaml.safe_load(text)
+    if suffix == ".json":
+        return json.loads(text, object_pairs_hook=unique_keys)
+    return yaml.load(text, _CarefulLoader)
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """For `json.loads`, which would keep the last of two equal keys without a word."""
+    if len(values := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.60} is repeated")
+    return values
+
+
+class _CarefulLoader(yaml.SafeLoader):
+    """PyYAML would drop the first of two equal keys, and read 0123 as 83 and 12:30 as 750."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"the key {key.value!r:.60} is repeated", key.start_mark
+                )
+            seen.add(key.value)
+        return node
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and re.fullmatch(r"[-+]?(0\d+|\d+(:\d+)+(\.\d*)?)", value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
 
 def _refuse_expansion(loaded: object, path: Path) -> None:
