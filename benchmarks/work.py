@@ -125,20 +125,20 @@ def cells(run: Run, tasks: Path, table: str) -> Counter:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, nargs="?", default=Path("runs/work"))
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--count", type=int, default=5, help="tasks of each kind")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--count", type=int, default=3, help="tasks of each kind")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if not (folder := options.out / "tasks").exists():
         write_examples(folder, seed=1, each=options.count)
     tasks, results = sorted(folder.iterdir()), {}
     with tempfile.TemporaryDirectory() as scratch:
-        if "scripted" in options.only:
+        if "scripted" in options.parts:
             results["scripted"] = scripted(tasks, Path(scratch))
-        if "kills" in options.only:
+        if "kills" in options.parts:
             results["kills"] = kills([next(folder.glob(f"{kind}*")) for kind in KINDS], Path(scratch))
         PYTHON.close()
-    for name in (name for name in MODELS if name in options.only):
+    for name in (name for name in MODELS if name in options.parts):
         results[name] = real(MODELS[name], folder, options.out / name)
     print(json.dumps(results, indent=None if options.json else 2))
 

@@ -12,7 +12,7 @@ from mmagent.errors import InputError
 def source_file(name: str, folder: Path = Path()) -> Path | None:
     """The file in `file.py:function`; None for `package.module:function`."""
     source = name.rpartition(":")[0]
-    return folder / source if source.endswith(".py") else None
+    return folder / source.replace("\\", "/") if source.endswith(".py") else None
 
 
 def load_function(name: str, folder: Path = Path()) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from mmagent.work.checks.base import Unfit, shown
 
 MAX_FILES = 10_000
+MAX_PATH_BYTES = 512
 
 
 def collect(workspace: Path, names: Iterable[str], out: Path, max_bytes: int) -> dict[str, str]:
@@ -51,6 +52,8 @@ def _files_of(workspace: Path, name: str) -> Iterator[tuple[Path, int]]:
         subject = "it" if entry == path else shown(str(entry.relative_to(workspace)))
         if (seen := seen + 1) > MAX_FILES:
             raise Unfit(f"it holds more than {MAX_FILES:,} files")
+        if len(os.fsencode(entry.relative_to(workspace))) > MAX_PATH_BYTES:
+            raise Unfit(f"{subject} has a path of more than {MAX_PATH_BYTES} bytes")
         if stat.S_ISLNK(status.st_mode):
             raise Unfit(f"{subject} is a link; write the content itself")
         if not entry.name.isprintable():

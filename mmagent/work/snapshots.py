@@ -46,9 +46,8 @@ class Snapshots:
     def restore(self, snapshot: Snapshot, aside: Path) -> list[str]:
         """What was there moves to `aside`, as it may be the user's. Returns the files that are not back."""
         aside.mkdir(parents=True)
-        for path in self._workspace.iterdir():
-            if path.name != INPUTS:
-                shutil.move(path, aside / path.name)
+        for path in self._contents():
+            shutil.move(path, aside / path.name)
         lost = []
         for name, entry in sorted(snapshot.items()):
             (kind, _, detail), path = entry.partition(" "), self._workspace / name
@@ -66,9 +65,12 @@ class Snapshots:
                 lost.append(name)
         return lost
 
+    def _contents(self) -> list[Path]:
+        return [path for path in self._workspace.iterdir() if not (path.name == INPUTS and path.is_symlink())]
+
     def _scan(self) -> dict[str, str]:
         snapshot, files = {}, []
-        pending = [path for path in self._workspace.iterdir() if path.name != INPUTS]
+        pending = self._contents()
         while pending:
             status, name = (path := pending.pop()).lstat(), path.relative_to(self._workspace).as_posix()
             snapshot[name] = f"unkept {status.st_size} {status.st_mtime_ns}"

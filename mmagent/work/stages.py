@@ -18,13 +18,13 @@ from mmagent.stop import Stop
 from mmagent.tools.python import PythonTool
 from mmagent.trajectory import Trajectory
 from mmagent.work import wording
-from mmagent.work.checks.tables import TableCheck, as_number
+from mmagent.work.checks.agreement import FILE_COLUMN
+from mmagent.work.checks.tables import TableCheck, inert
 from mmagent.work.delivery import collect
 from mmagent.work.effort import Effort
 from mmagent.work.events import CellFilled, Checked, StageBegan, WorkEvent
 from mmagent.work.replay import JournalledChat
 from mmagent.work.task import Stage, WorkTask
-from mmagent.work.task_file import FILE_COLUMN
 from mmagent.work.verdict import examine
 from mmagent.work.workspace import Workspace
 
@@ -170,11 +170,6 @@ def _cell_problem(stage: Stage, column: str, answer: str) -> str | None:
 
 
 def _as_csv(rows: Sequence[Sequence[str | None]]) -> str:
-    """Text in a photo can steer the model, so no cell may begin as a spreadsheet's formula does."""
-
-    def inert(cell: str) -> str:
-        return f"'{cell}" if cell.startswith(tuple("=+-@")) and as_number(cell) is None else cell
-
     table = io.StringIO()
     csv.writer(table).writerows([inert(clean(cell or "").strip()) for cell in row] for row in rows)
     return table.getvalue()

@@ -2,9 +2,11 @@
 
 import glob
 import hashlib
+import logging
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -13,15 +15,20 @@ from mmagent.errors import InputError
 from mmagent.images import SUFFIXES as IMAGE_SUFFIXES
 from mmagent.types import Task
 from mmagent.work.checks import Check
-from mmagent.work.checks.base import INPUTS
+from mmagent.work.checks.agreement import fit_to_answers, fit_to_shapes
+from mmagent.work.checks.base import INPUTS, listed
 from mmagent.work.checks.images import ImageCheck
 from mmagent.work.checks.values import AnswerCheck
 from mmagent.work.task_file import StageEntry, TaskFile, read_task_file
+
+log = logging.getLogger(__name__)
 
 FILE_NAMES = ("task.yaml", "task.yml", "task.toml", "task.json")
 MANIFEST, JOURNAL_SUFFIX = "work.json", ".journal"
 MAX_INPUTS = 10_000
 MAX_SHOWN_BY_DEFAULT = 8
+
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 @dataclass(frozen=True)
@@ -54,14 +61,29 @@ class WorkTask(Task):
     def revision(self) -> str:
         """A hash of the task file, the inputs, and the files that the checks read."""
         references = [path for stage in self.stages for check in stage.checks for path in check.references]
-        content = hashlib.sha256(ascii(list(self.inputs)).encode())
-        for path in (self.file, *self.inputs.values(), *references):
-            try:
-                with path.open("rb") as file:
-                    content.update(hashlib.file_digest(file, "sha256").digest())
-            except OSError as error:
-                raise InputError(f"{path}: {error.strerror}") from None
-        return content.hexdigest()[:16]
+        return _hash(list(self.inputs), [_digest(self.file), *self._input_digests, *map(_digest, references)])
+
+    @cached_property
+    def request(self) -> str:
+        """A hash of what is asked for, whatever checks it."""
+        stages = [replace(stage, checks=()) for stage in self.stages]
+        return _hash([list(self.inputs), stages, self.repairs], self._input_digests)
+
+    @cached_property
+    def _input_digests(self) -> list[bytes]:
+        return list(map(_digest, self.inputs.values()))
+
+
+def _hash(keys: object, digests: Sequence[bytes]) -> str:
+    return hashlib.sha256(b"".join([ascii(keys).encode(), *digests])).hexdigest()[:16]
+
+
+def _digest(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def task_file_in(folder: Path) -> Path | None:
@@ -72,11 +94,14 @@ def load_task(source: str | os.PathLike[str]) -> WorkTask:
     """From a task file, or its folder. This runs the Python file of any `function` check."""
     path = Path(source).expanduser()
     path = task_file_in(path) or path
+    if os.path.isdir(path):  # noqa: PTH112
+        raise InputError(f"{path}: it holds no task.yaml; name one task's file or folder")
     stated = read_task_file(path)
     try:
         inputs = _find_inputs(stated.inputs, path.parent)
         stages = _lay_out(stated, inputs)
         _refuse_unfair_checks(stages, inputs, path)
+        stages = tuple(_with_fitted_checks(stages))
     except (ValueError, OSError) as error:
         raise InputError(f"{path}: {error}") from None
     asked = (stage.instruction or " ".join(stage.questions.values()) for stage in stages)
@@ -112,7 +137,8 @@ def _files_of(entry: str, folder: Path) -> Iterator[tuple[str, Path]]:
     pattern = Path(entry.replace("\\", "/")).expanduser()
     matches = [str(pattern)]
     if not (folder / pattern).exists():
-        matches = sorted(glob.glob(str(pattern), root_dir=folder, recursive=True))  # noqa: PTH207
+        found = sorted(glob.glob(_in_any_case(pattern), root_dir=folder, recursive=True))  # noqa: PTH207
+        matches = [match for match in found if not _lies_in_left_out(Path(match), pattern, folder)]
     for match in map(Path, matches):
         path = folder / match
         name = Path(path.resolve().name) if match.is_absolute() or ".." in match.parts else match
@@ -120,15 +146,31 @@ def _files_of(entry: str, folder: Path) -> Iterator[tuple[str, Path]]:
             yield name.as_posix(), path
         for parent, folders, files in os.walk(path):
             folders[:] = sorted(each for each in folders if not _is_left_out(Path(parent, each)))
-            for file in (Path(parent, each) for each in sorted(files) if not each.startswith(".")):
+            for file in (Path(parent, each) for each in sorted(files) if not _is_clutter(each)):
                 if file.is_file():
                     yield (name / file.relative_to(path)).as_posix(), file
+
+
+def _in_any_case(pattern: Path) -> str:
+    """Cameras write .JPG, and `*.jpg` must not leave those out."""
+    suffix = pattern.suffix if pattern.suffix[1:].isalnum() else ""
+    letters = re.sub("[A-Za-z]", lambda found: f"[{found[0].lower()}{found[0].upper()}]", suffix)
+    return str(pattern).removesuffix(suffix) + letters
+
+
+def _lies_in_left_out(match: Path, pattern: Path, folder: Path) -> bool:
+    """The folders that the pattern spells out are wanted, whatever they are."""
+    return any(_is_left_out(folder / part) for part in {match, *match.parents} - set(pattern.parents))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
 def _is_left_out(folder: Path) -> bool:
     """A workspace inside a folder of inputs must not become an input when its work resumes."""
     journals = (folder, Path(f"{folder}{JOURNAL_SUFFIX}"))
-    return folder.name.startswith(".") or any((journal / MANIFEST).is_file() for journal in journals)
+    return _is_clutter(folder.name) or any((journal / MANIFEST).is_file() for journal in journals)
 
 
 def _lay_out(stated: TaskFile, inputs: Mapping[str, Path]) -> tuple[Stage, ...]:
@@ -138,9 +180,15 @@ def _lay_out(stated: TaskFile, inputs: Mapping[str, Path]) -> tuple[Stage, ...]:
     tabled = {name for entry in entries if entry.each for name in _matching([entry.each], images, "each")}
     others = [name for name in images if name not in tabled]
     first = next((entry for entry in entries if not entry.each), None)
+    if first is None and stated.instruction.strip():
+        raise ValueError("instruction: stages with `each` ask only their own questions; move it into `ask`")
+    if entries[-1].each and (unasked := set(stated.deliverables) - {entry.table for entry in entries}):
+        raise ValueError(f"deliverables: the last stage makes only its table; give {min(unasked)} to another")
     stages = []
     for entry in entries:
         instruction, patterns = entry.instruction.strip(), [entry.each] if entry.each else entry.show
+        if entry.each and (left := [n for n in inputs if n not in tabled and _is_named(n, entry.each)]):
+            log.warning("`each` leaves out what is not an image: %s", listed(left))
         if entry is first and stated.stages:
             instruction = f"{stated.instruction.strip()}\n\n{instruction}".strip()
         if entry is first and patterns is None:
@@ -159,17 +207,28 @@ def _lay_out(stated: TaskFile, inputs: Mapping[str, Path]) -> tuple[Stage, ...]:
 def _matching(patterns: Sequence[str], images: Sequence[str], key: str) -> tuple[str, ...]:
     found: list[str] = []
     for pattern in patterns:
-        wanted = pattern.replace("\\", "/").removeprefix("./").rstrip("/").casefold()
-        spellings = (wanted, wanted.removeprefix(f"{INPUTS}/"))
-        matches = [name for name in images if any(_is_named(name.casefold(), each) for each in spellings)]
-        if not matches:
+        if not (matches := [name for name in images if _is_named(name, pattern)]):
             raise ValueError(f"{key}: {pattern!r} matches no image among the inputs")
         found += matches
     return tuple(dict.fromkeys(found))
 
 
 def _is_named(name: str, pattern: str) -> bool:
-    return f"{name}/".startswith(f"{pattern}/") or fnmatchcase(name, pattern)
+    name, wanted = name.casefold(), pattern.replace("\\", "/").removeprefix("./").rstrip("/").casefold()
+    spellings = (wanted, wanted.removeprefix(f"{INPUTS}/"))
+    return any(f"{name}/".startswith(f"{each}/") or fnmatchcase(name, each) for each in spellings)
+
+
+def _with_fitted_checks(stages: Sequence[Stage]) -> Iterator[Stage]:
+    """A table of answers stays as it was written until a stage has an instruction."""
+    everything = [check for stage in stages for check in stage.checks]
+    tables: dict[str, Stage] = {}
+    for stage in stages:
+        tables = tables | {stage.deliverables[0]: stage} if stage.questions else {}
+        checks = stage.checks
+        for name, maker in tables.items():
+            checks = tuple(fit_to_answers(c, name, list(maker.questions), maker.images) for c in checks)
+        yield replace(stage, checks=tuple(fit_to_shapes(check, everything) for check in checks))
 
 
 def _asking(check: Check, instruction: str) -> Check:

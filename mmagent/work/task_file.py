@@ -18,19 +18,25 @@ from mmagent.errors import InputError
 from mmagent.files import read_config
 from mmagent.formats import check_format
 from mmagent.work.checks import KINDS, Check
+from mmagent.work.checks.agreement import FILE_COLUMN
 from mmagent.work.checks.base import Several, Strict, Text, WorkPath
 
 FORMAT = 1
-FILE_COLUMN = "file"
 
 Form = Literal["response", "atomic-action", "multi-step", "workflow", "workspace"]
 Capability = Literal["perception", "reasoning", "planning", "execution", "verification"]
+
+_OTHER_WORDS = dict.fromkeys(("output", "outputs"), "deliverables") | {
+    "images": "inputs",
+    "expected": "equal",
+}
+_OTHER_WORDS |= dict.fromkeys(("prompt", "task", "question"), "instruction")
 
 
 def _any_kind(given: object, info: ValidationInfo) -> Check:
     kinds = [name for name in KINDS if isinstance(given, dict) and name in given]
     if len(kinds) != 1:
-        raise ValueError(f"a check needs exactly one of the keys {', '.join(KINDS)}")
+        raise ValueError(f"a check needs exactly one of the keys {', '.join(KINDS)}, after a dash of its own")
     try:
         return KINDS[kinds[0]].model_validate(given, context=info.context)
     except InputError as error:
@@ -107,7 +113,9 @@ def read_task_file(path: Path) -> TaskFile:
     try:
         return TaskFile.model_validate(keys, context={"folder": path.parent})
     except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error.errors()[0])}") from None
+        # A key that is missing is often there, but misspelt.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise InputError(f"{path}: {_explain(first)}") from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply") from None
 
@@ -120,10 +128,15 @@ def _explain(error: Any) -> str:
         models: list[type[Strict]] = [TaskFile, StageEntry, Tags, *KINDS.values()]
         known = {field.alias or name for model in models for name, field in model.model_fields.items()}
         guess = difflib.get_close_matches(key := str(error["loc"][-1]), known - {key}, n=1)
+        guess = [_OTHER_WORDS[key]] if key in _OTHER_WORDS else guess
         return f"{where}: unknown key" + (f"; try {guess[0]!r}" if guess else "")
     cause = error["msg"].removeprefix("Value error, ")
     if error["type"] == "model_type":
         cause = "expected lines of `name: value`"
-    elif error["type"] not in ("value_error", "missing"):
+    elif error["type"] == "missing":
+        cause = "it is missing"
+    elif error["type"] == "tuple_type":
+        cause = f"expected a list in [brackets], not {error['input']!r:.60}"
+    elif error["type"] != "value_error":
         cause = f"{cause[0].lower()}{cause[1:]}, not {error['input']!r:.60}"
     return f"{where}: {cause}" if where else cause

@@ -104,18 +104,22 @@ def open_workspace(
         require_unused(private, "a journal", "--journal")
     with locked(private, "--journal"):
         if manifest.is_file():
-            _admit(folder, private, wanted)
+            _admit(folder, private, wanted, task.request)
         check_writable(folder, "--workspace")
-        write_json(manifest, wanted | {"workspace": os.path.relpath(folder, private)})
+        write_json(
+            manifest, wanted | {"request": task.request, "workspace": os.path.relpath(folder, private)}
+        )
         yield Workspace(folder, private)
 
 
-def _admit(folder: Path, private: Path, wanted: Mapping[str, Any]) -> None:
+def _admit(folder: Path, private: Path, wanted: Mapping[str, Any], request: str) -> None:
     stored = read_stored(private / MANIFEST, FORMAT)
     if "task" not in stored:
         raise InputError(f"{private / MANIFEST}: damaged, as it names no task")
     if (owner := (private / str(stored.pop("workspace", ""))).resolve()) != folder:
         raise InputError(f"--journal {private}: it belongs to the workspace {owner}")
+    if stored.pop("request", None) == request and (private / RESULT).exists():
+        stored["task"] = wanted["task"]  # a mended check must not cost the work that it checks
     # A mistyped model leaves no entry, and deleting the workspace is how people start over.
     if not folder.exists() or not (private / JOURNAL).exists():
         for path in private.iterdir():

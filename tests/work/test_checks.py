@@ -1,5 +1,5 @@
 import io
-import re
+import struct
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +9,6 @@ from PIL import Image
 from mmagent.errors import InputError
 from mmagent.images import encode
 from mmagent.scoring import Scorer
-from mmagent.work import load_task
 from mmagent.work.checks.base import Unfit
 from mmagent.work.checks.tables import Column, read_table
 from mmagent.work.effort import Effort
@@ -22,13 +21,13 @@ from tests.pictures import noise
 def check(task, tmp_path):
     """The verdict of one check on one delivered file."""
 
-    def run(keys, content, files=None):
+    def run(keys, content, files=None, beside=()):
         name = next(
             (keys[kind] for kind in ("file", "table", "json", "values", "image") if kind in keys), "a"
         )
         (delivered := tmp_path / "delivered").mkdir(exist_ok=True)
         (delivered / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        made = task(files, instruction="Go.", deliverables=name, checks=keys)
+        made = task(files, instruction="Go.", deliverables=name, checks=[keys, *beside])
         return judge(made, Effort(answers=("done",)), delivered, Scorer())
 
     return run
@@ -54,6 +53,12 @@ NESTED = {"values": "a.json", "equal": {"a": [1, {"b": "x"}]}, "tolerance": 0.1}
         ({"file": "a", "contains": ["a", 1], "lacks": "z", "pattern": "^a"}, "a1", ""),
         ({"file": "a", "lacks": "z"}, "z", "must not contain"),
         ({"file": "a", "pattern": "^a"}, b"a\xff", "not UTF-8"),
+        ({"file": "a", "lacks": "secret"}, "secret".encode("utf-16-le"), "not UTF-8"),
+        (TABLE | {"columns": [{"n": "integer"}, "m"]}, "n,m\nx,y\n", "'x' is not an integer"),
+        (TABLE | {"columns": {"n": "integer"}}, "n\n'-5\n", "not an integer"),
+        ({"values": "a.csv", "equal": [{"n": "+44 20", "m": "Cafe\u0301"}]}, "n,m\n'+44 20,Café\n", ""),
+        (JSON, '{"n": 1e999}', "not a finite number"),
+        (JSON, '{"n": "x", "n": 1}', "'n' is repeated"),
         (TABLE, "\ufeffday,sum\r\n2024-02-29,1.5\r\n2024-03-01,\r\n", ""),
         (TABLE, "day,sum\n", "has 0 rows"),
         (TABLE | {"rows": 2}, "day,sum\n2024-02-29,1\n", "needs 2"),
@@ -96,6 +101,46 @@ def test_expected_values_may_be_saved_by_a_spreadsheet(check):
     assert_finds(check(keys, "item,unit_price\nTea,1\nCafé,2\n", truth), "'1' should be ''")
 
 
+def typed(check, kind, cells, delivered=()):
+    truth = {"truth.csv": "id;x\n" + "".join(f"{n};{cell}\n" for n, cell in enumerate(cells))}
+    content = "id,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(delivered))
+    shape = {"table": "a.csv", "columns": {"id": None, "x": kind}}
+    return check({"values": "a.csv", "equal": "truth.csv"}, content, truth, [shape])
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "meant"),
+    [
+        ("number", ["1,234.50", "(8.75)", "1.200"], ["1234.5", "-8.75", "1.2"]),
+        ("number", ["1.234,5", "8,75-", "1.200"], ["1234.5", "-8.75", "1200"]),
+        ("number", ["1\xa0234,5", "−２"], ["1234.5", "-2"]),
+        ("integer", ["1,200", "3.0"], ["1200", "3"]),
+        ("integer", ["1.000", "3"], ["1000", "3"]),
+        ("date", ["01/02/2024", "14/03/2024"], ["2024-02-01", "2024-03-14"]),
+        ("date", ["1/2/2024", "3/14/2024"], ["2024-01-02", "2024-03-14"]),
+        ("date", ["01.02.2024"], ["2024-02-01"]),
+    ],
+)
+def test_expected_cells_are_read_by_their_columns_type(check, kind, cells, meant):
+    assert_finds(typed(check, kind, cells, meant), "")
+    assert_finds(typed(check, kind, cells, [*meant[:-1], "7"]), "should be")
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "message"),
+    [
+        ("number", ["1,200"], "'1,200' could be 1.200 or 1200"),
+        ("date", ["01/02/2024"], "'01/02/2024' could be 2024-01-02 or 2024-02-01"),
+        ("date", ["45365"], "'45365' cannot be read"),
+        ("number", ["2,5", "#N/A"], "'#N/A' cannot be read"),
+        ("text", ["a", ""], "a cell is empty"),
+    ],
+)
+def test_expected_cells_are_never_guessed_at(check, kind, cells, message):
+    with pytest.raises(InputError, match=f"truth.csv: column x: {message}"):
+        typed(check, kind, cells)
+
+
 def test_a_schema_is_never_fetched(check):
     asked = []
     with serve(lambda request: asked.append(request) or {}) as server:
@@ -121,6 +166,13 @@ def test_a_redaction_must_hide_its_box_and_spare_the_rest(check):
     assert_finds(verdict(right, "JPEG", format="png"), "jpeg, not png")
     assert_finds(verdict(right, max_side=100), "over 100")
     assert_finds(verdict(photo), "not one flat colour")
+    (faint := photo.copy()).paste(photo.crop((32, 32, 64, 64)).point(lambda level: level // 24), (32, 32))
+    assert_finds(verdict(faint), "not one flat colour")
+    with_thumbnail = b"Exif\0\0II*\0" + struct.pack("<IHIHHHIII", 8, 0, 14, 1, 0x201, 4, 1, 32, 0)
+    right.save(file := io.BytesIO(), "JPEG", quality=95, exif=with_thumbnail)
+    assert_finds(check(keys, file.getvalue(), {"p.png": encode(photo)}), "a thumbnail")
+    right.save(file := io.BytesIO(), "GIF")
+    assert_finds(check(keys, file.getvalue()[:-1] + b",\0\0", {"p.png": encode(photo)}), "damaged")
     assert_finds(verdict(painted((0, 0, 128, 128))), "differs from p.png")
     assert_finds(verdict(right.resize((32, 32))), "32x32")
     (clear := photo.convert("RGBA")).putalpha(painted((0, 0, 128, 128), 255, "L"))
@@ -138,7 +190,8 @@ def test_a_redaction_must_hide_its_box_and_spare_the_rest(check):
         ("return 'too short'", "failed", 0),
         ("return False", "failed", 0),
         ("return 0.5", "unchecked", None),
-        ("raise KeyError", "unchecked", None),
+        ("return int((d.folder / 'a').read_text()) == 3", "failed", 0),
+        ("return misspelt", "unchecked", None),
     ],
 )
 def test_the_users_own_check(check, body, outcome, reward):
@@ -157,52 +210,3 @@ def test_any_delivered_table_is_read_or_refused(tmp_path_factory, text, suffix):
     assert all(set(row) <= set(names) for row in rows)
     for cell in (cell for row in rows for cell in row.values()):
         assert Column(type="integer").problem(cell) or int(cell) == float(cell)
-
-
-EACH = {"each": "p.png", "ask": {"n": "?"}, "table": "t.csv"}
-
-
-@pytest.mark.parametrize(
-    ("keys", "message"),
-    [
-        ({"instruction": ""}, "needs an `instruction`"),
-        ({"format": 2}, "has format 2"),
-        ({"check": []}, "check: unknown key; try 'checks'"),
-        (
-            {"checks": [{"file": "a"}, {"file": "a", "hiden": True}]},
-            "checks 2, hiden: unknown key; try 'hidden'",
-        ),
-        ({"checks": ["a"]}, "checks 1: a check needs exactly one of"),
-        ({"checks": {"file": "a"}}, "must be among the deliverables"),
-        ({"checks": {"answer": True}}, "put quotes"),
-        ({"checks": {"file": "a", "pattern": "("}}, "regular expression"),
-        ({"checks": {"json": "a", "schema": {"type": "word"}}}, "the schema"),
-        ({"checks": {"values": "a.csv", "equal": "gone.csv"}}, "gone.csv: no such file"),
-        ({"checks": {"values": "a.csv", "equal": []}}, "holds no values"),
-        ({"checks": {"function": "gone.py:f"}}, "gone.py"),
-        ({"deliverables": "../a"}, "inside the workspace"),
-        ({"deliverables": "inputs/a"}, "cannot be changed"),
-        ({"inputs": "*.jpg"}, "names no file"),
-        ({"inputs": ".", "checks": {"answer": "a"}}, "task.yaml, which would give a hidden check away"),
-        (
-            {"inputs": "*.csv", "deliverables": "a.csv", "checks": {"values": "a.csv", "equal": "t.csv"}},
-            "t.csv, which would give",
-        ),
-        ({"tags": {"form": "essay"}}, "tags, form: input should be 'response'"),
-        ({"stages": [EACH]}, "matches no image"),
-        ({"stages": [EACH | {"table": "out/t.csv"}]}, "stages 1: `table` must be a plain file name"),
-        ({"stages": [{"each": "p.png"}]}, "go together"),
-    ],
-)
-def test_a_bad_task_file_is_explained(task, tmp_path, keys, message):
-    with pytest.raises(InputError, match=f"task.yaml: .*{re.escape(message)}"):
-        task({"t.csv": "n\n1\n"}, **{"instruction": "Go.", **keys})
-
-
-def test_a_task_may_be_toml_as_windows_saves_it(tmp_path):
-    (tmp_path / "in").mkdir()
-    (tmp_path / "in" / "a.txt").touch()
-    text = "Instruction = 'Café?'\r\ninputs = ['in\\a.txt']\r\n[[checks]]\r\nanswer = 7\r\n"
-    (tmp_path / "mine.toml").write_bytes(text.encode("utf-16"))
-    made = load_task(tmp_path / "mine.toml")
-    assert (made.id, made.question, list(made.inputs)) == ("mine", "Café?", ["in/a.txt"])

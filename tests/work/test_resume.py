@@ -82,6 +82,18 @@ def test_finished_work_is_checked_as_it_now_is(agent, task, tmp_path):
     assert run_task(agent(script), made, workspace).outcome == "verified"
 
 
+def test_checks_may_be_mended_only_once_the_work_is_over(agent, task, tmp_path):
+    def checked_by(word):
+        return task(instruction="Go.", checks={"answer": word})
+
+    with pytest.raises(ServiceError):
+        run_task(agent([code("1"), ServiceError("down")]), checked_by("gone"), tmp_path / "w")
+    with pytest.raises(InputError, match="another task"):
+        run_task(agent([DONE]), checked_by("done"), tmp_path / "w")
+    assert run_task(agent([DONE]), checked_by("gone"), tmp_path / "w").outcome == "failed"
+    assert run_task(agent([]), checked_by("done"), tmp_path / "w").outcome == "verified"
+
+
 def test_a_folder_that_is_not_this_works_own_is_refused(agent, task, tmp_path):
     made = task({"in.txt": "1"}, instruction="Go.", inputs="in.txt")
     run_task(agent([DONE]), made, tmp_path / "w")

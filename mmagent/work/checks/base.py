@@ -1,14 +1,16 @@
 """What all the kinds of check share."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Annotated, Any, ClassVar, NoReturn, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
+from mmagent.files import unique_keys
 from mmagent.scoring import Scorer
 
 T = TypeVar("T")
@@ -49,6 +51,15 @@ class Check(Strict):
 
     hidden: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_blank(cls, given: Any) -> Any:
+        """A key that was left empty, or whose value became a comment, would check nothing."""
+        for key, value in given.items():
+            if value is None or value == "":
+                raise ValueError(f"`{key}` has no value; put quotes around one that begins with #")
+        return given
+
     @property
     def title(self) -> str:
         return f"{self.kind} {self.file_name or ''}".strip()
@@ -77,6 +88,8 @@ def _inside_the_workspace(name: str) -> str:
         raise ValueError(f"{name!r} must be a relative path inside the workspace")
     if not name.isprintable() or max(len(part.encode()) for part in path.parts) > 200:
         raise ValueError(f"{name!r:.80} is too long, or holds a control character")
+    if "*" in name or ", " in name:
+        raise ValueError(f"{name!r} must be one name; put several in a list, or name their folder, as `out/`")
     if path.parts[0] == INPUTS:
         raise ValueError(f"{name!r} is among the inputs, which cannot be changed")
     return f"{path}/" if name.endswith(("/", "\\")) else str(path)
@@ -96,6 +109,12 @@ def _as_text(value: object) -> object:
     return value if value is None or isinstance(value, list | dict) else str(value)
 
 
+def _as_exact_text(value: object) -> object:
+    if isinstance(value, float):
+        raise ValueError(f"put quotes around {value}, since a number does not keep its spelling")
+    return _as_text(value)
+
+
 def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
@@ -103,6 +122,7 @@ def _as_list(value: object) -> object:
 WorkPath = Annotated[str, AfterValidator(_inside_the_workspace)]
 Reference = Annotated[Path, BeforeValidator(beside_the_task)]
 Text = Annotated[str, BeforeValidator(_as_text)]
+ExactText = Annotated[str, BeforeValidator(_as_exact_text)]
 Several = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 """One alone needs no brackets."""
 
@@ -112,17 +132,24 @@ def delivered_text(path: Path) -> str:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise Unfit(f"it is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for text")
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Unfit("it is not UTF-8 text") from None
+    if "\0" in text:  # UTF-16 can pass for UTF-8, and would hide any word from `lacks`
+        raise Unfit("it is not UTF-8 text")
+    return text
 
 
 def parse_json(text: str) -> Any:
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"{constant} is not a JSON value")
+    """Only what every other reader of JSON takes the same way."""
+
+    def finite(spelling: str) -> float:
+        if not math.isfinite(number := float(spelling)):
+            raise ValueError(f"{spelling:.30} is not a finite number")
+        return number
 
     try:
-        return json.loads(text, parse_constant=refuse)
+        return json.loads(text, parse_constant=finite, parse_float=finite, object_pairs_hook=unique_keys)
     except (ValueError, RecursionError) as error:
         raise Unfit(f"it is not valid JSON ({error})") from None
 

@@ -13,8 +13,8 @@ from mmagent.scoring import Scorer
 from mmagent.work.checks.base import (
     Check,
     Delivery,
+    ExactText,
     Several,
-    Text,
     Undecided,
     Unfit,
     WorkPath,
@@ -31,8 +31,8 @@ class FileCheck(Check):
     path: WorkPath = Field(alias="file")
     min_bytes: NonNegativeInt = 1
     max_bytes: NonNegativeInt | None = None
-    contains: Several[Text] = ()
-    lacks: Several[Text] = ()
+    contains: Several[ExactText] = ()
+    lacks: Several[ExactText] = ()
     pattern: re.Pattern[str] | None = None
 
     def problems(self, delivery: Delivery, scorer: Scorer) -> Iterator[str]:

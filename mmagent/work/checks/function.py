@@ -1,5 +1,7 @@
 """The user's own check."""
 
+import inspect
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +12,9 @@ from pydantic import PrivateAttr, ValidationInfo, model_validator
 from mmagent.scoring import Scorer
 from mmagent.user_code import load_function, source_file
 from mmagent.work.checks.base import Check, Delivery, Undecided, shown
+
+# Any other error can be provoked by a file, and must not let bad work escape a failure.
+_NOT_THE_WORKS_FAULT = (NameError, ImportError, SyntaxError, ConnectionError, TimeoutError, SystemExit)
 
 
 class FunctionCheck(Check):
@@ -24,6 +29,10 @@ class FunctionCheck(Check):
         assert info.context
         self._call = load_function(self.function, info.context["folder"])
         self._file = source_file(self.function, info.context["folder"])
+        try:
+            inspect.signature(self._call).bind("delivery")
+        except TypeError:
+            raise ValueError(f"{self.function} must take one argument, the delivery") from None
         return self
 
     @property
@@ -39,11 +48,18 @@ class FunctionCheck(Check):
             returned = self._call(delivery)
         except AssertionError as error:
             returned = str(error) or "an assertion failed"
-        except (Exception, SystemExit) as error:
-            raise Undecided(f"it raised {type(error).__name__}: {error}") from None
+        except _NOT_THE_WORKS_FAULT as error:
+            raise Undecided(self._describe(error)) from None
+        except Exception as error:
+            returned = self._describe(error)
         if isinstance(returned, str) and returned:
             yield returned
         elif not (returned is None or isinstance(returned, bool | np.bool_)):
             raise Undecided(f"it returned {shown(returned)}, not True, False, None or a message")
         elif returned is not None and not returned:
             yield "it returned False"
+
+    def _describe(self, error: BaseException) -> str:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename) == self._file]
+        return f"{f'line {lines[-1]}' if lines else 'it'} raised {type(error).__name__}: {error}"

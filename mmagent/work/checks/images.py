@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from PIL import Image, ImageChops
+from PIL import ExifTags, Image, ImageChops
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from mmagent.errors import InputError
@@ -15,6 +15,7 @@ from mmagent.types import Box
 from mmagent.work.checks.base import Check, Delivery, Reference, Undecided, Unfit, WorkPath
 
 MAX_PIXELS = 100_000_000
+_LOSSY = ("jpeg", "webp", "avif", "heif")
 _BLOCK = 8  # JPEG's noise averages out over its own blocks
 
 
@@ -54,6 +55,8 @@ class ImageCheck(Check):
     def _has_an_original(self) -> Self:
         if self.apart_from and not self.same_as:
             raise ValueError("`apart_from` goes with `same_as`")
+        if self.same_as:
+            load_image(self.same_as)
         return self
 
     @property
@@ -67,7 +70,7 @@ class ImageCheck(Check):
         except InputError as error:
             raise Unfit(str(error).removeprefix("the image: ")) from None
         with Image.open(file) as stored:
-            found = str(stored.format).lower()
+            found = str(stored.format).lower().replace("mpo", "jpeg")  # as phones write it
             conceals = bool(self.covered) and _has_unseen_pixels(stored)
         if self.format and found != self.format:
             yield f"it is {found}, not {self.format}"
@@ -76,15 +79,14 @@ class ImageCheck(Check):
         if self.max_side and max(pixels.size) > self.max_side:
             yield f"it is {_size(pixels.size)}, and no side may be over {self.max_side}"
         if conceals:
-            yield "it has transparency or several frames, which can keep what should be covered"
-        yield from (f"{list(box)} is not one flat colour" for box in self.covered if self._shows(pixels, box))
+            yield "it has transparency, a thumbnail or several frames, which can keep what should be covered"
+        # Print that is a few levels from its background can be brought back, so only compression gets slack.
+        slack = self.tolerance * (found in _LOSSY)
+        yield from (
+            f"{list(box)} is not one flat colour" for box in self.covered if _shows(pixels, box, slack)
+        )
         if self.same_as:
             yield from self._changes(pixels, self.same_as)
-
-    def _shows(self, pixels: Image.Image, box: Box) -> bool:
-        if box[2] > pixels.width or box[3] > pixels.height:
-            return True
-        return bool(np.ptp(np.asarray(pixels.crop(box)), axis=(0, 1)).max() > self.tolerance)
 
     def _changes(self, pixels: Image.Image, original: Path) -> Iterator[str]:
         try:
@@ -103,9 +105,18 @@ class ImageCheck(Check):
             yield f"it differs from {original.name} near x={column * _BLOCK}, y={row * _BLOCK}"
 
 
-def _has_unseen_pixels(image: Image.Image) -> bool:
-    if getattr(image, "is_animated", False):
+def _shows(pixels: Image.Image, box: Box, slack: int) -> bool:
+    if box[2] > pixels.width or box[3] > pixels.height:
         return True
+    return bool(np.ptp(np.asarray(pixels.crop(box)), axis=(0, 1)).max() > slack)
+
+
+def _has_unseen_pixels(image: Image.Image) -> bool:
+    try:
+        if getattr(image, "is_animated", False) or image.getexif().get_ifd(ExifTags.IFD.IFD1):
+            return True
+    except Exception:  # each decoder fails in its own way
+        raise Unfit("it is damaged beyond its first frame") from None
     return image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema() != (255, 255)
 
 

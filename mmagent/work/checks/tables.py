@@ -18,6 +18,7 @@ from mmagent.scoring import Scorer
 from mmagent.work.checks.base import (
     Check,
     Delivery,
+    ExactText,
     Several,
     Strict,
     Text,
@@ -40,7 +41,7 @@ _TYPES = {"text": "text", "integer": "an integer", "number": "a number", "date":
 class Column(Strict):
     type: Literal["text", "integer", "number", "date"] = "text"
     pattern: re.Pattern[str] | None = None
-    one_of: Several[Text] = ()
+    one_of: Several[ExactText] = ()
     min: Decimal | None = None
     max: Decimal | None = None
     unique: bool = False
@@ -100,7 +101,12 @@ class TableCheck(Check):
     @field_validator("columns", mode="before")
     @classmethod
     def _from_names(cls, given: object) -> object:
-        return dict.fromkeys(map(str, given)) if isinstance(given, list) else given
+        if isinstance(given, str):
+            raise ValueError("expected a list such as [a, b], or lines of `name: type`")
+        if not isinstance(given, list):
+            return given
+        entries = (entry if isinstance(entry, dict) else {str(entry): None} for entry in given)
+        return {name: rule for entry in entries for name, rule in entry.items()}
 
     def requirement(self) -> str:
         columns = "; ".join(f"{name} ({column.describe()})" for name, column in self.columns.items())
@@ -157,6 +163,16 @@ def as_number(cell: str) -> Decimal | None:
     return Decimal(cell) if _NUMBER.fullmatch(cell) else None
 
 
+def inert(cell: str) -> str:
+    """Text in a photo can steer the model, so no cell of ours may begin as a spreadsheet's formula does."""
+    return f"'{cell}" if cell.startswith(tuple("=+-@")) and as_number(cell) is None else cell
+
+
+def _as_meant(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:] if cell and inert(cell[1:]) == cell else cell
+
+
 def _delimited(text: str, separator: str) -> tuple[list[str], list[dict[str, str]]]:
     lines = filter(None, csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True))
     try:
@@ -167,7 +183,7 @@ def _delimited(text: str, separator: str) -> tuple[list[str], list[dict[str, str
         for number, cells in enumerate(islice(lines, MAX_ROWS + 1), 1):
             if len(cells) != len(names):
                 raise Unfit(f"row {number} has {len(cells)} cells, but the header has {len(names)}")
-            rows.append(dict(zip(names, map(str.strip, cells), strict=True)))
+            rows.append(dict(zip(names, map(_as_meant, cells), strict=True)))
     except csv.Error as error:
         raise Unfit(f"it is not a valid table ({error})") from None
     return names, rows

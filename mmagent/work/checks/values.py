@@ -1,5 +1,6 @@
 """Checks against the truth: the values in a file, and the answer."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -60,6 +61,15 @@ class ValuesCheck(Check):
     @property
     def references(self) -> tuple[Path, ...]:
         return (self.equal,) if isinstance(self.equal, Path) else ()
+
+    @property
+    def rows(self) -> list[dict[str, str]]:
+        """Those expected, by normalised column names. Other JSON has none."""
+        return list(self._expected.values()) if self._is_table else []
+
+    def with_rows(self, rows: Sequence[dict[str, str]]) -> Self:
+        (changed := self.model_copy())._expected = self._labelled(rows)
+        return changed
 
     def problems(self, delivery: Delivery, scorer: Scorer) -> Iterator[str]:
         file = delivery.folder / self.path
@@ -150,4 +160,4 @@ def _normalised(row: Mapping[Any, object]) -> dict[str, str]:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
