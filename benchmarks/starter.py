@@ -24,7 +24,7 @@ from mmagent.realx_bench.practice.splits import PHOTOS
 from mmagent.settings import Settings
 from mmagent.trajectory import FILE_NAME, read_record
 
-UNLIKE_ITEMS, TIMED_ITEMS = 36, 4
+UNLIKE_ITEMS, TIMED_ITEMS = 36, 6
 FIELDS = ("Invoice", "Order", "Customer", "Account", "Batch", "Room")
 PARTS = ("starter", "base", "tiled", "ordinary", "unlike", "timing")
 
