@@ -30,6 +30,7 @@ from transformers import AutoProcessor
 from mmagent import Agent, Stop
 from mmagent.backends.local import decoder, features
 from mmagent.backends.local.hardware import choose_dtype
+from mmagent.backends.local.projections import project
 from mmagent.images import Picture, load_image
 from mmagent.policy import Message, Sampling, View, sample_whole
 from mmagent.protocol.profile import load_profile
@@ -57,6 +58,7 @@ class Contestant:
     def __init__(self, name: str, folder: Path, url: str | None) -> None:
         self._name, self._practice, model = name, folder / "practice", folder / "model"
         self._spent: Counter[str] = Counter()
+        self._passes = 0
         settings = Settings(model=str(model), dtype=DTYPE_NAME, device="cpu", max_turns=6)
         settings = replace(settings, index=self._practice / "index", cache=folder / "cache" / name)
         if name.startswith("stock"):
@@ -65,13 +67,14 @@ class Contestant:
             backbone = policy.model.model
             self._clock(backbone, "get_image_features", "vision")
             self._clock(backbone.text_model, "forward", _stage_of_a_stock_pass)
-            self._clock(policy.model.lm_head, "forward", "decoding")
+            self._clock(policy.model.lm_head, "forward", "decoding", is_a_pass=True)
         else:
             lookahead = 0 if name.endswith("no_lookahead") else settings.lookahead
             self._agent = Agent.from_settings(replace(settings, base_url=url, lookahead=lookahead))
             self._clock(features, "encode_image", "vision")
-            self._clock(decoder.Decoder, "prefill", "prefill")
-            self._clock(decoder.Decoder, "step", "decoding")
+            self._clock(decoder.Decoder, "_extend", "prefill", is_a_pass=True)
+            self._clock(decoder.Decoder, "step", "decoding", is_a_pass=True)
+            self._clock(decoder.Decoder, "logits", "decoding")
         self._tasks = list(open_dataset(str(self._practice)))
         self._details = [
             (n, truth) for n, truth in enumerate(read_truth(self._practice)) if truth.family == "detail"
@@ -79,10 +82,12 @@ class Contestant:
 
     def run(self, workload: str, round_number: int) -> dict:
         self._spent.clear()
+        self._passes = 0
         started = time.perf_counter()
         counts = getattr(self, workload)(round_number)
         seconds = time.perf_counter() - started
-        return {"seconds": seconds, **counts, **{f"{stage}_seconds": s for stage, s in self._spent.items()}}
+        split = {f"{stage}_seconds": spent for stage, spent in self._spent.items()}
+        return {"seconds": seconds, **counts, "passes": self._passes, **split}
 
     def warm_up(self, round_number: int) -> dict:
         return self.episode(round_number, turns=2)
@@ -136,26 +141,27 @@ class Contestant:
         return dict(counts)
 
     def floor(self, _: int) -> dict:
-        """One image's encoding, and the text model's bare matrix products for one token and for a prompt."""
+        """One image's encoding, and the text model's bare, packed matrix products. It closes the agent."""
         model = self._agent.policy.model
-        layers = [*model.get_decoder().modules(), model.lm_head]
-        *weights, head = [layer.weight for layer in layers if isinstance(layer, torch.nn.Linear)]
         image = self._agent.policy.encoder.prepare(View(load_image(self._tasks[0].images[0]), (SIDE, SIDE)))
+        self._agent.close()  # the engine's idle workers would slow this thread's
+        linear = [each for each in model.get_decoder().modules() if isinstance(each, torch.nn.Linear)]
+        *layers, head = [(each.in_features, project([each], pack=True)) for each in (*linear, model.lm_head)]
 
         def products(tokens: int, matrices: list) -> None:
-            inputs = {
-                width: torch.ones(tokens, width, dtype=DTYPE) for width in {m.shape[1] for m in matrices}
-            }
-            for matrix in matrices:
-                torch.nn.functional.linear(inputs[matrix.shape[1]], matrix)
+            inputs = {width: torch.ones(tokens, width, dtype=DTYPE) for width in dict(matrices)}
+            for width, multiply in matrices:
+                multiply(inputs[width])
 
         return {
             "an_image": _quickest(lambda: features.encode_image(model.model, image)),
-            "a_written_token": _quickest(lambda: products(1, [*weights, head])),
-            "a_read_token": _quickest(lambda: products(128, weights)) / 128,
+            "a_pass": _quickest(lambda: products(1, [*layers, head])),
+            "a_token": _quickest(lambda: products(128, layers)) / 128,
         }
 
-    def _clock(self, owner: object, name: str, stage: str | Callable[[dict], str]) -> None:
+    def _clock(
+        self, owner: object, name: str, stage: str | Callable[[dict], str], is_a_pass: bool = False
+    ) -> None:
         """Add each call's time to its stage, less that of the clocked calls inside it."""
         function = getattr(owner, name)
 
@@ -165,6 +171,7 @@ class Contestant:
             result = function(*arguments, **options)
             own = time.perf_counter() - started - (self._spent.total() - before)
             self._spent[stage(options) if callable(stage) else stage] += own
+            self._passes += is_a_pass
             return result
 
         setattr(owner, name, clocked)
@@ -268,12 +275,10 @@ def race(workload: str, names: tuple[str, ...], folder: Path, rounds: int) -> di
         }
         if "mmagent" in names:
             unit, ours = pools["mmagent"].submit(_run, "floor", 0).result(), result["mmagent"]
-            ours["floor_seconds"] = round(
-                ours["images_encoded"] * unit["an_image"]
-                + ours["prompt_tokens"] * unit["a_read_token"]
-                + ours["generated_tokens"] * unit["a_written_token"],
-                2,
-            )
+            # A small pass is bound by reading the weights, and a large one by arithmetic.
+            tokens = ours["prompt_tokens"] + ours["generated_tokens"]
+            text = max(ours["passes"] * unit["a_pass"], tokens * unit["a_token"])
+            ours["floor_seconds"] = round(ours["images_encoded"] * unit["an_image"] + text, 2)
     return result
 
 
