@@ -17,9 +17,12 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@:]{0,200}:[^/\s@]{1,200}(?=@)")
 _secrets: set[str] = set()
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# Some libraries give no error number. In turn: safetensors and tantivy, SQLite, torch.save, numpy.save.
-_NO_ROOM_IN_WORDS = re.compile(
-    "|".join(map(os.strerror, _NO_ROOM)) + r"|or disk is full|file write failed|\d requested and \d+ written"
+# Some libraries give no error number.
+_NO_ROOM_IN_WORDS = (
+    *map(os.strerror, _NO_ROOM),  # safetensors, tantivy
+    "database or disk is full",  # SQLite
+    r"inline_container\.cc.*(unexpected pos|file write failed)",  # torch.save
+    r"\d requested and \d+ written",  # numpy.save
 )
 
 
@@ -73,7 +76,7 @@ def as_disk_full(error: BaseException | None, folder: Path | None = None) -> Dis
             return error
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
             return DiskFullError.at(error.filename2 or error.filename or folder, error.errno)
-        if not isinstance(error, MMAgentError) and _NO_ROOM_IN_WORDS.search(str(error)):
+        if not isinstance(error, MMAgentError) and re.search("|".join(_NO_ROOM_IN_WORDS), str(error)):
             return DiskFullError.at(folder)
         error = error.__context__
     return None

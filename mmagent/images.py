@@ -78,9 +78,15 @@ class Picture:
     def store(self, folder: Path) -> Path:
         """Keep it in `folder` under a name made from its content, unless it is there already."""
         path = folder / f"{self.digest[:24]}{self.suffix}"
-        if not path.exists():
+        if not path.exists() or self._is_cut_short(path):
             write_atomically(path, self.to_file())
         return path
+
+    def _is_cut_short(self, path: Path) -> bool:
+        """As a power cut or a broken copy leaves a file. Finding out costs no encoding."""
+        if self.file:
+            return path.stat().st_size != len(self.file[1])
+        return b"IEND" not in path.read_bytes()[-8:]
 
     @cached_property
     def digest(self) -> str:

@@ -97,6 +97,4 @@ def begin(folder: Path, manifest: Manifest) -> None:
     """Reports go first, so that a kill never leaves one that disagrees with the journal."""
     for name in (SUMMARY, RESULTS, REPORT):
         (folder / name).unlink(missing_ok=True)
-    for abandoned in folder.glob(".*.partial"):
-        abandoned.unlink()
     write_json(folder / FILE_NAME, asdict(manifest))

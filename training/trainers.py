@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from transformers import Trainer
+from transformers import ProgressCallback, Trainer
 from transformers.trainer_utils import rotate_checkpoints
 
 from mmagent.protocol.profile import Profile
@@ -24,8 +24,13 @@ class StageTrainer(Trainer):
         self._folder, self._profile = folder, profile
         self.add_callback(pause := PauseOnSignal(self.accelerator, self._steps_in_a_round))
         checkpoint = by_first_process(self.args, lambda: folder.last_checkpoint)
-        with pause.listening():
-            self.train(resume_from_checkpoint=checkpoint)
+        try:
+            with pause.listening():
+                self.train(resume_from_checkpoint=checkpoint)
+        finally:
+            progress: Any = self.pop_callback(ProgressCallback)
+            if progress and progress.training_bar is not None:
+                progress.training_bar.close()  # or an error's message would land on its line
         self.save_model(str(folder.path))
         if self.is_world_process_zero():
             profile.save(folder.path)
