@@ -144,8 +144,18 @@ def _probe_all(
         episode, task = Trajectory.load(run.folder / record.folder), tasks[record.position]
         others = [text for position, texts in turns.items() if position != record.position for text in texts]
         plant = partial(_wrong_turn, episode, others, random.Random(record.position))
-        found = prober.probe(episode, lambda answer: scorer.score(task, answer).value == 1, plant)
-        write_json(folder / f"{record.position}.json", asdict(found))
+        unjudged = []
+
+        def is_right(answer: str | None) -> bool:
+            if (score := scorer.score(task, answer)).value is None:
+                unjudged.append(score.explanation)
+            return score.value == 1
+
+        found = prober.probe(episode, is_right, plant)
+        if unjudged:
+            log.warning("Item %.80s counts as wrong until this is run again. %s", record.id, unjudged[0])
+        else:
+            write_json(folder / f"{record.position}.json", asdict(found))
         return found
 
     with closing(pair.load(dualspec)) as policy, ThreadPoolExecutor(concurrency, "mmagent-calibrate") as pool:
