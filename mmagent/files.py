@@ -1,26 +1,28 @@
 """Writing files atomically, and reading text however it was saved."""
 
 import codecs
+import io
 import json
 import os
 import re
 import shutil
 import tempfile
 import uuid
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any
-
-import yaml
+from typing import BinaryIO
 
 from mmagent.errors import InputError
 
 MAX_CONFIG_BYTES = 1 << 20
-MAX_CONFIG_VALUES = 100_000
+UNKNOWN_ENCODING = "not text in UTF-8, UTF-16 or Windows-1252, or a mix of them; save it as UTF-8"
 
-_YAML_ADVICE = "; indent with plain spaces, and put 'single quotes' around a value with a colon, * or \\"
+# Western text has neither UTF-8's accents and quotes, nor as many accents in a row as Chinese or Cyrillic.
+_NOT_WINDOWS = re.compile(
+    rb"[\xc2\xc3][\xa0-\xbf]|\xe2\x80[\x80-\xbf]|[^\0-\x7f\x85\x91-\x97\xa0\xab\xbb]{4}"
+)
 _UNWRITABLE = re.compile("[\x00\ud800-\udfff]")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -115,86 +117,41 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     except ValueError as error:
         raise InputError(f"{str(path)!r}: not a valid path ({error})") from None
     if too_large or len(content) > max_bytes:
-        raise InputError(f"{path}: larger than the limit of {max_bytes / (1 << 20):g} MiB")
+        limit = f"{max_bytes / (1 << 20):g} MiB" if max_bytes >> 20 else f"{max_bytes / 1024:g} KiB"
+        raise InputError(f"{path}: larger than the limit of {limit}")
     return content
+
+
+def choose_encoding(file: BinaryIO, path: Path) -> str:
+    """One encoding for the whole file, since a few Windows-1252 letters together can pass for UTF-8."""
+    encoding = sniff_encoding(file.read(4096))
+    if encoding.startswith(("utf-16", "utf-32")):
+        return encoding
+    decoder, lines = codecs.getincrementaldecoder("utf-8")(), 1
+    try:
+        for block in _first_blocks(file):
+            decoder.decode(block)
+            lines += block.count(b"\n")
+        decoder.decode(b"", final=not file.read(1))
+    except UnicodeDecodeError as error:
+        if encoding != "utf-8-sig" and not any(map(_NOT_WINDOWS.search, _first_blocks(file))):
+            return "cp1252"
+        line = lines + error.object.count(b"\n", 0, error.start)
+        raise InputError(f"{path}, line {line}: {UNKNOWN_ENCODING}") from None
+    return "utf-8-sig"
+
+
+def _first_blocks(file: BinaryIO) -> Iterator[bytes]:
+    """64 MiB, which is all that a spreadsheet saves, and quick to go through."""
+    file.seek(0)
+    return islice(iter(lambda: file.read(1 << 16), b""), 1024)
 
 
 def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
     """A whole text file with Unix line ends."""
     content = read_bytes(path, max_bytes)
     try:
-        text = content.decode(sniff_encoding(content))
+        text = content.decode(choose_encoding(io.BytesIO(content), path))
     except UnicodeDecodeError:
-        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252") from None
+        raise InputError(f"{path}: {UNKNOWN_ENCODING}") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """The keys of a YAML, JSON or TOML file, as `lower_snake_case`."""
-    text = read_text(path)
-    try:
-        loaded = _parse_config(text, path.suffix.lower())
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        advice = _YAML_ADVICE * isinstance(error, yaml.scanner.ScannerError)
-        raise InputError(f"{path}{line}: {error.problem}{advice}") from None
-    except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
-    if loaded is None:
-        return {}
-    if not isinstance(loaded, Mapping):
-        raise InputError(f"{path}: expected lines of `name: value`")
-    _refuse_expansion(loaded, path)
-    return {str(key).strip().lower().replace("-", "_").replace(" ", "_"): loaded[key] for key in loaded}
-
-
-def _parse_config(text: str, suffix: str) -> object:
-    if suffix == ".toml":
-        import tomllib
-
-        return tomllib.loads(text)
-    if suffix == ".json":
-        return json.loads(text, object_pairs_hook=unique_keys)
-    return yaml.load(text, _CarefulLoader)
-
-
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """For `json.loads`, which would keep the last of two equal keys without a word."""
-    if len(values := dict(pairs)) < len(pairs):
-        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.60} is repeated")
-    return values
-
-
-class _CarefulLoader(yaml.SafeLoader):
-    """PyYAML would drop the first of two equal keys, and read 0123 as 83 and 12:30 as 750."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"the key {key.value!r:.60} is repeated", key.start_mark
-                )
-            seen.add(key.value)
-        return node
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        if kind is yaml.ScalarNode and re.fullmatch(r"[-+]?(0\d+|\d+(:\d+)+(\.\d*)?)", value):
-            return self.DEFAULT_SCALAR_TAG
-        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-
-
-def _refuse_expansion(loaded: object, path: Path) -> None:
-    """YAML aliases let a small file stand for a huge or endless value."""
-    pending = [loaded]
-    for _ in range(MAX_CONFIG_VALUES):
-        if not pending:
-            return
-        value = pending.pop()
-        if isinstance(value, Mapping | list):
-            pending.extend(value.values() if isinstance(value, Mapping) else value)
-        if len(pending) > MAX_CONFIG_VALUES:
-            break
-    raise InputError(f"{path}: holds more than {MAX_CONFIG_VALUES:,} values")

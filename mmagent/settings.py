@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from mmagent.config import read_config, read_variable, refuse_escapes
 from mmagent.errors import InputError, keep_secret
-from mmagent.files import read_config
+from mmagent.paths import file_or_name, user_path
 
 TOOL_NAMES = ("crop", "python", "search", "image_search", "visit")
 
@@ -128,15 +129,15 @@ class Settings:
     @staticmethod
     def resolve(config: str | os.PathLike[str] | None = None, **options: Any) -> "Settings":
         """`options` override `MMAGENT_*` variables, which override the `config` file. None means unset."""
-        config = config or os.environ.get("MMAGENT_CONFIG")
+        config = config or read_variable("MMAGENT_CONFIG")
         values: dict[str, Any] = {}
         if config:
-            for name, value in _checked(read_config(Path(config)), f"{config}: ").items():
-                values[name] = _beside(Path(config).parent, name, value)
+            file = user_path(config)
+            values |= check_options(read_config(file), f"{config}: ", file.parent)
         for option in fields(Settings):
-            if text := os.environ.get(variable := f"MMAGENT_{option.name.upper()}"):
-                values |= _checked({option.name: text}, f"{variable}: ")
-        values |= _checked(options, "")
+            if text := read_variable(variable := f"MMAGENT_{option.name.upper()}"):
+                values |= check_options({option.name: text}, f"{variable}: ")
+        values |= check_options(options, "")
         for name in values:
             if name.endswith("api_key"):
                 keep_secret(values[name])
@@ -151,14 +152,8 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _beside(folder: Path, name: str, value: Any) -> Any:
-    """A path in a config file is relative to that file. Some options may be either a path or a name."""
-    if name.endswith(("model", "adapter", "profile")) and value and (folder / value).exists():
-        return str(folder / value)
-    return folder / value if isinstance(value, Path) else value
-
-
-def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
+def check_options(values: Mapping[str, Any], origin: str, folder: Path | None = None) -> dict[str, Any]:
+    """`origin` opens each message. Paths in a file are relative to its `folder`."""
     from pydantic import TypeAdapter, ValidationError  # slow to import, and `--help` has no need of it
 
     options: dict[str, Any] = {option.name: option for option in fields(Settings)}
@@ -167,7 +162,7 @@ def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
         if name not in options:
             guess = difflib.get_close_matches(name, options, n=1)
             raise InputError(f"{origin}unknown option {name!r}" + (f"; try {guess[0]!r}" if guess else ""))
-        if value is None:
+        if value is None or (folder and value == ""):
             continue
         label = origin + name if origin else flag_of(name)
         if name == "tools":
@@ -176,15 +171,24 @@ def _checked(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
             value = os.fspath(value)
         elif isinstance(value, str):
             value = value.strip().lower() if "Literal" in str(options[name].type) else value.strip()
+        elif isinstance(value, int | float) and options[name].type in (str | None, Path | None):
+            value = value if isinstance(value, bool) else str(value)
+        if folder:
+            refuse_escapes(value, label)
         try:
             value = TypeAdapter(options[name].type).validate_python(value)
         except ValidationError as error:
-            raise InputError(f"{label}: {error.errors()[0]['msg'].lower()}, not {value!r:.60}") from None
+            shown = "" if name.endswith("api_key") else f", not {value!r:.60}"
+            raise InputError(f"{label}: {error.errors()[0]['msg'].lower()}{shown}") from None
         least, most = options[name].metadata.get("range", (None, None))
         if least is not None and not least <= value <= most:
             bounds = f"at least {least}" if most == math.inf else f"between {least} and {most}"
             raise InputError(f"{label}: must be {bounds}, not {value}")
-        checked[name] = value.expanduser() if isinstance(value, Path) else value
+        if isinstance(value, Path):
+            value = user_path(value, folder or Path())
+        elif folder and name.endswith(("model", "adapter", "profile")):
+            value = file_or_name(value, folder)
+        checked[name] = value
     return checked
 
 

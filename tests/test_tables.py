@@ -52,6 +52,8 @@ def read(path):
         'question,answer,,\n\n"Café, or tea?",007,,\n,,,\nWho?,NA,,\n \n',
         ',question,answer\n,"Café, or tea?",007\n,Who?,NA\n',
         'question,answer\n"Café, or tea?",007\n\ufeffquestion,answer\nWho?,NA\n',
+        'question,answer\n"Café, or tea?","=""007"""\nWho?,="NA"\n',
+        "| question | answer |\n|---|:---:|\n| Café, or tea? | 007 |\n| Who? | NA |\n",
     ],
 )
 def test_csv_reads_the_same_however_it_was_saved(tmp_path, content):
@@ -85,6 +87,22 @@ def test_a_lone_object_with_the_required_keys_is_a_row(tmp_path):
 def test_a_windows_byte_may_come_late(tmp_path):
     content = "question,answer\n" + "plain,1\n" * 20_000 + "“Café” €,2\n"
     assert read(save(tmp_path, "q.csv", content.encode("cp1252")))[-1]["question"] == "“Café” €"
+
+
+@pytest.mark.parametrize("text", ["«\xa0Été\xa0»", "“CAFÉ”", "Gruß…", "“é…”", "SÃO JOÃO"])
+def test_windows_letters_are_never_taken_for_utf_8(tmp_path, text):
+    content = f"question,answer\nOù?,{text}\n".encode("cp1252")
+    assert read(save(tmp_path, "q.csv", content))[0]["answer"] == text
+
+
+def test_open_quotes_cost_one_search_and_not_one_each(tmp_path, monkeypatch):
+    parsed, reader = [], csv.reader
+    monkeypatch.setattr(
+        csv, "reader", lambda lines, **how: reader((parsed.append(x) or x for x in lines), **how)
+    )
+    rows = list(scan_rows(save(tmp_path, "q.csv", "question,answer\n" + '5","TV\n' * 1000), COLUMNS))
+    assert len(rows) == 1000
+    assert len(parsed) < 3000
 
 
 @pytest.mark.parametrize("quote", ["", '"'])
@@ -138,8 +156,11 @@ def test_typed_quotes_that_pair_up_are_text(tmp_path):
         ("q.jsonl", LINES[0] + '\n{"question": "cut', "row 2: not valid JSON"),
         ("q.jsonl", '{"question": "cut\n' + LINES[0], "row 1: not valid JSON"),
         ("q.csv", f"```csv\n{CLEAN}```", "remove the ``` lines"),
+        ("q.jsonl", '{"question": "q", "answer": 007}', "put quotes around a number that starts with 0"),
+        ("q.jsonl", '{"question": "q", "image": "photos\\a.png"}', "use / in a path"),
+        ("q.csv", CLEAN.encode() + b"it\x92s,1", "line 4: .*a mix of them"),
         ("q.jsonl", LINES[0] + "\n[1]", "row 2: a row must be an object"),
-        ("q.jsonl", '{"question": "q", "answer": 1, "answer": 2}', "'answer' appears twice"),
+        ("q.jsonl", '{"question": "q", "answer": 1, "answer": 2}', "'answer' is repeated"),
         ("q.jsonl", '{"question": "q", "answer": NaN}', "row 1: the answer is empty"),
         ("q.json", f"[{LINES[0]},\n{LINES[1]}", "line 2: not valid JSON .the file ends too early"),
         ("q.json", f"[{LINES[0]}]\n[{LINES[1]}]", "more text follows the array"),

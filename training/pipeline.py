@@ -14,8 +14,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from mmagent.config import read_config
 from mmagent.errors import InputError, MMAgentError, redact
-from mmagent.files import read_config, write_atomically, write_json
+from mmagent.files import write_atomically, write_json
 from mmagent.folders import held
 from mmagent.tools.python.linux import die_with_parent
 from mmagent.training.recipe import find_recipe, unknown_key
@@ -59,6 +60,8 @@ def load_pipeline(source: str, overrides: Sequence[str], out: Path) -> list[Stag
         variables[key] = value
     if missing := [key for key, value in variables.items() if value is None]:
         raise InputError(f"{source}: it needs {' '.join(f'{key}=...' for key in missing)}")
+    if nested := [key for key, value in variables.items() if isinstance(value, list | dict)]:
+        raise InputError(f"{source}: the variable {nested[0]} must be one value; put quotes around it")
     values = {**{key: str(value) for key, value in variables.items()}, "out": str(out)}
     return [_stage(source, str(name), command, values) for name, command in stages.items()]
 
@@ -68,12 +71,19 @@ def _stage(source: str, name: str, command: object, values: Mapping[str, str]) -
         raise InputError(f"{source}: stage {name!r:.80} needs a plain name, and a command as text")
     try:
         # Split first, so that a value stays one argument whatever it holds.
-        words = [_VARIABLE.sub(lambda found: values[found[1]], word) for word in shlex.split(command)]
+        words = [_VARIABLE.sub(lambda found: values[found[1]], word) for word in _words(command)]
     except KeyError as error:
         raise InputError(f"{source}: stage {name}: there is no variable {error}") from None
     except ValueError as error:
         raise InputError(f"{source}: stage {name}: {error}") from None
     return Stage(name, tuple(words))
+
+
+def _words(command: str) -> list[str]:
+    """Quotes work as in a shell. A backslash belongs to a Windows path, or else continues a line."""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return [word for word in lexer if word != "\\"]
 
 
 def run_pipeline(stages: Sequence[Stage], out: Path, processes: int, announce: Callable[[str], None]) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
+from mmagent.config import read_config, read_value, refuse_escapes
 from mmagent.errors import InputError
-from mmagent.files import read_config
+from mmagent.paths import exists, user_path
 
 FOLDER = Path(__file__).with_name("recipes")
 
@@ -18,7 +18,7 @@ _Positive = Annotated[int, Field(gt=0)]
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Rate = Annotated[float, Field(gt=0, le=1)]
 _Paths = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)
 ]
 _EXACT_KEYS = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -122,7 +122,7 @@ def built_in(stage: str = "sft") -> list[str]:
 def find_recipe(source: str, stage: str) -> Path:
     if source.lower() in built_in(stage):
         return FOLDER / stage / f"{source.lower()}.yaml"
-    if not (path := Path(source).expanduser()).exists():
+    if not exists(path := user_path(source)):
         raise InputError(f"{source}: neither a file nor one of the recipes {', '.join(built_in(stage))}")
     return path
 
@@ -141,10 +141,13 @@ def load_rl_recipe(source: str | None, overrides: Sequence[str] = (), **given: A
 
 
 def _load(kind: type[R], source: str | None, overrides: Sequence[str], given: Mapping[str, Any]) -> R:
-    values = read_config(find_recipe(source, kind.stage)) if source else {}
+    values = read_config(find_recipe(source, kind.stage), skip_blank=True) if source else {}
     for override in overrides:
         _apply(values, override)
     values |= {key: value for key, value in given.items() if value}
+    for key, value in values.items():
+        for item in value if isinstance(value, list) else [value]:
+            refuse_escapes(item, f"{source or 'the recipe'}: {key}")
     try:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
@@ -159,8 +162,8 @@ def unknown_key(key: str, known: Sequence[str]) -> str:
 def _apply(values: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     try:
-        value = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError):
+        value = read_value(text)
+    except ValueError:
         equals = ""
     if not equals:
         raise InputError(f"{override!r:.80}: an override looks like trainer.learning_rate=2e-4")

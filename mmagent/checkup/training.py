@@ -10,8 +10,8 @@ from pathlib import Path
 
 from mmagent.checkup import pictures
 from mmagent.checkup.findings import Caution
+from mmagent.config import read_config
 from mmagent.errors import MMAgentError, require_extra
-from mmagent.files import read_config
 from mmagent.images import Gallery, Picture
 from mmagent.settings import Settings
 from mmagent.tools.crop import crop_tool

@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal
 from PIL import Image
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
+from mmagent.config import read_config
 from mmagent.errors import InputError
-from mmagent.files import read_config, write_json
+from mmagent.files import write_json
 from mmagent.formats import check_format
 from mmagent.images import Picture
 from mmagent.policy import View

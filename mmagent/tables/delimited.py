@@ -16,6 +16,8 @@ MAX_TITLE_LINES = 50
 _SAMPLE_CHARS = 1 << 16
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*', re.IGNORECASE)
+_MARKDOWN_RULE = re.compile(r"(:?-{3,}:?)?")
+_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how 007 is kept from a spreadsheet that would make it 7
 
 
 def read_delimited(file: TextIO, path: Path, columns: Columns) -> Iterator[Row | BrokenRow]:
@@ -35,7 +37,8 @@ def read_delimited(file: TextIO, path: Path, columns: Columns) -> Iterator[Row |
             yield BrokenRow(where, 'a quote is never closed; inside a quoted cell, write " as ""')
             continue
         filled = _without_trailing_blanks(cells)
-        if not filled or filled == header:
+        is_rule = separator == "|" and all(map(_MARKDOWN_RULE.fullmatch, filled))
+        if not filled or filled == header or is_rule:
             continue
         count = f"{len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {len(header)}"
         if len(filled) > len(header):
@@ -43,7 +46,7 @@ def read_delimited(file: TextIO, path: Path, columns: Columns) -> Iterator[Row |
         elif columns.recognised(header[len(cells) :]):
             yield BrokenRow(where, f"{count}; an empty cell needs its {separator!r} too")
         else:
-            yield columns.row(where, header, filled)
+            yield columns.row(where, header, map(_as_shown, filled))
 
 
 def _find_header(sample: str, path: Path, columns: Columns) -> tuple[int, str]:
@@ -69,6 +72,7 @@ def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple
     """Each record's first line number and its cells, or None for cells if a quote is left open."""
     put_back: deque[tuple[int, str]] = deque()
     taken: list[tuple[int, str]] = []
+    failed_at = 0
 
     def take() -> str | None:
         entry = put_back.popleft() if put_back else next(lines, None)
@@ -79,7 +83,13 @@ def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple
 
     def record_lines(first: str) -> Iterator[str]:
         yield first
-        yield from iter(take, None)
+        if taken[0][0] < failed_at:
+            return  # an earlier quote was open here too, and this one would fail where that did
+        size = len(first)
+        for line in iter(take, None):
+            if (size := size + len(line)) > MAX_ROW_CHARS:
+                return
+            yield line
 
     while (first := take()) is not None:
         cells: list[str] | None
@@ -90,6 +100,7 @@ def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple
             try:
                 cells = next(reader)
             except csv.Error:
+                failed_at = max(failed_at, taken[-1][0])
                 put_back.extendleft(reversed(taken[1:]))
                 cells = _split_loosely(first, separator)
         yield taken[0][0], cells and [cell.strip() for cell in cells]
@@ -107,6 +118,10 @@ def _split_loosely(line: str, separator: str) -> list[str] | None:
             cells.append(cell[1:-1].replace('""', '"') if cell[:1] == cell[-1:] == '"' else cell)
             pending = []
     return None if pending else cells
+
+
+def _as_shown(cell: str) -> str:
+    return kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(cell)) else cell
 
 
 def _without_trailing_blanks(cells: list[str]) -> list[str]:

@@ -8,24 +8,14 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from mmagent.errors import InputError
+from mmagent.json_text import explain_json, unique_keys
 from mmagent.tables.columns import BrokenRow, Columns, Row, is_blank, listed
 from mmagent.tables.text import MAX_ROW_CHARS, TOO_LONG, numbered_lines, place
 
 _CHUNK_CHARS = 1 << 16
 _LONGEST_TOKEN = 32  # a number or an escape this near the buffer's end may have been cut short
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
-
-
-def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        for key, value in pairs:
-            if fields[key] is not value and fields[key] != value:
-                raise ValueError(f"the key {listed([key])} appears twice with different values")
-    return fields
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
 def read_json(file: TextIO, path: Path, columns: Columns) -> Iterator[Row | BrokenRow]:
@@ -75,7 +65,7 @@ def _read_lines(file: TextIO, path: Path, columns: Columns) -> Iterator[Row | Br
             try:
                 value = _DECODER.decode(text)
             except (ValueError, RecursionError) as error:
-                yield BrokenRow(place(path, number), _explain(error))
+                yield BrokenRow(place(path, number), explain_json(error))
             else:
                 yield from _as_row(place(path, number), value, columns)
 
@@ -96,12 +86,6 @@ def _as_row(where: str, value: object, columns: Columns) -> Iterator[Row | Broke
             yield columns.row(where, list(value), value.values())
     elif value is not None:
         yield BrokenRow(where, 'a row must be an object, such as {"name": "value"}')
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg.removesuffix(' at').removesuffix(' starting')})"
-    return "nested too deeply" if isinstance(error, RecursionError) else str(error).partition(";")[0]
 
 
 class _Stream:
@@ -132,9 +116,9 @@ class _Stream:
                 cut_short = error.msg.startswith("Unterminated") or self._near_end(error.pos)
                 if not (cut_short and self._read_more()):
                     self._advance(error.pos)
-                    raise self.error(_explain(error)) from None
+                    raise self.error(explain_json(error)) from None
             except (ValueError, RecursionError) as error:
-                raise self.error(_explain(error)) from None
+                raise self.error(explain_json(error)) from None
             else:
                 if not (self._near_end(end) and self._read_more()):
                     self._advance(end)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mmagent.errors import InputError
+from mmagent.files import UNKNOWN_ENCODING
 from mmagent.tables.columns import Aliases, BrokenRow, Columns, Row
 from mmagent.tables.delimited import read_delimited
 from mmagent.tables.json_rows import read_json
@@ -60,7 +61,7 @@ def scan_rows(
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except UnicodeError:
-        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8") from None
+        raise InputError(f"{path}: {UNKNOWN_ENCODING}") from None
 
 
 def _scan(path: Path, columns: Columns) -> Iterator[Row | BrokenRow]:

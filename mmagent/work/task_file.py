@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from mmagent.config import read_config
 from mmagent.errors import InputError
-from mmagent.files import read_config
 from mmagent.formats import check_format
 from mmagent.work.checks import KINDS, Check
 from mmagent.work.checks.agreement import FILE_COLUMN

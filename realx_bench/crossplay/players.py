@@ -1,6 +1,5 @@
 """Who plays: models, adapters, endpoints and policy files. Each model loads once, when first needed."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -11,10 +10,12 @@ from typing import Any
 
 from mmagent import starter
 from mmagent.backends.choose import ModelChoice, choose_model
+from mmagent.config import read_config, read_variable
 from mmagent.errors import InputError
-from mmagent.files import read_config, read_text
+from mmagent.files import read_text
+from mmagent.paths import exists, user_path
 from mmagent.protocol.profile import Profile
-from mmagent.settings import Settings
+from mmagent.settings import Settings, check_options
 
 MAX_PLAYERS = 16
 MAX_POLICY_BYTES = 32 << 10
@@ -77,7 +78,7 @@ def open_players(specs: Sequence[str], settings: Settings) -> Iterator[list[Play
 
 def _labelled(spec: str) -> tuple[str, str]:
     """The name is also that of folders."""
-    found = None if os.path.exists(spec) else _LABEL.fullmatch(spec)  # noqa: PTH110 (Path's can raise)
+    found = None if exists(spec) else _LABEL.fullmatch(spec)
     if not (found[2] if found else spec).strip():
         raise InputError(f"player {spec!r} names no model or file")
     if found:
@@ -88,7 +89,7 @@ def _labelled(spec: str) -> tuple[str, str]:
 
 
 def _player(name: str, source: str, settings: Settings, stack: ExitStack) -> Player:
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's can raise)
+    path = user_path(source)
     if path.suffix.lower() == ".py":
         return Script(name, path, read_text(path, MAX_POLICY_BYTES))
     if path.suffix.lower() in _CONFIG_SUFFIXES:
@@ -115,17 +116,11 @@ def _from_file(path: Path, settings: Settings) -> Settings:
         )
     if not values.keys() & {"model", "adapter", "base_url"}:
         raise InputError(f"{path}: it names no model, adapter or base_url")
-    try:
-        checked = Settings.resolve(**values)
-    except InputError as error:
-        raise InputError(f"{path}: {str(error).removeprefix('--')}") from None
     own: dict[str, Any] = dict.fromkeys(("model", "adapter", "base_url"))
-    own |= {name: getattr(checked, name) for name in values}
-    for name in ("model", "adapter", "profile"):
-        if own.get(name) and os.path.exists(beside := path.parent / str(own[name])):  # noqa: PTH110
-            own[name] = str(beside)
-    if variable and not os.environ.get(str(variable)):
+    own |= check_options(values, f"{path}: ", path.parent)
+    key = read_variable(str(variable)) if variable else None
+    if key == "":
         raise InputError(f"{path}: {_KEY_VARIABLE} must be the name of a variable that is set")
     # The command's own key is for --base-url alone.
     shared_key = settings.api_key if own["base_url"] == settings.base_url else None
-    return replace(settings, **own, api_key=os.environ[str(variable)] if variable else shared_key)
+    return replace(settings, **own, api_key=key or shared_key)

@@ -6,16 +6,16 @@ import json
 import os
 import re
 import tempfile
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.parse import unquote, urlsplit
 
 from mmagent.errors import InputError, ServiceError, ToolError
 from mmagent.images import MAX_DOWNLOAD_BYTES, SUFFIXES
+from mmagent.paths import FileFinder, user_path, with_slashes
 from mmagent.realx_bench.datasets.cells import as_list, as_text, quoted
 from mmagent.tables import BrokenRow, Row
 from mmagent.types import ImageSource
@@ -67,7 +67,7 @@ class ImageFinder:
         self._root = root
         self._trusted = trusted
         self._shared = _SharedImages(rescan)
-        self._listing = lru_cache(maxsize=16)(_names_in)
+        self._files = FileFinder()
 
     def close(self) -> None:
         self._shared.close()
@@ -108,17 +108,12 @@ class ImageFinder:
     def _locate(self, name: str) -> Path | None:
         if name.lower().startswith("file://"):
             name = unquote(name[len("file://") :])
-        name = os.path.expanduser(name.replace("\\", "/")) if "\0" not in name else ""  # noqa: PTH111
-        candidates = [folder / name for folder in self._folders]
+        written = user_path(with_slashes(name))
+        candidates = [folder / written for folder in self._folders]
         if not self._trusted:
             tidied = (Path(os.path.normpath(path)) for path in candidates)
             candidates = [path for path in tidied if path.is_relative_to(self._root)]
-        for respell in (Path, self._as_on_disk):
-            for path in candidates:
-                with suppress(OSError, ValueError):
-                    if (found := respell(path)).is_file():
-                        return found
-        return None
+        return self._files.first(candidates)
 
     def _in_subfolder(self, name: str) -> Path | None:
         """People often give a bare file name, and keep the pictures in a folder beside the table."""
@@ -136,15 +131,6 @@ class ImageFinder:
             names = sorted(entry.name for entry in entries if entry.is_dir() and entry.name[0] != ".")
             return names if len(names) <= _MOST_SUBFOLDERS else []
         return []
-
-    def _as_on_disk(self, path: Path) -> Path:
-        """Windows and macOS ignore case, and macOS stores an accent apart from its letter."""
-        found = Path(path.anchor)
-        for part in path.parts[1:]:
-            if not (found / part).exists():
-                (part,) = self._listing(found).get(_fold(part), [])  # raises unless exactly one matches
-            found /= part
-        return found
 
 
 class _SharedImages:
@@ -235,7 +221,7 @@ def _looks_like_image(cell: object) -> bool:
 def _is_image_name(text: str) -> bool:
     with suppress(ValueError):
         text = urlsplit(text).path if "://" in text[:8] else text
-    return PurePosixPath(text[-_LONGEST_PATH:]).suffix.lower() in SUFFIXES
+    return PurePosixPath(with_slashes(text[-_LONGEST_PATH:])).suffix.lower() in SUFFIXES
 
 
 def _decode_base64(text: str) -> bytes:
@@ -253,14 +239,3 @@ def _download_public(url: str) -> bytes:
         return fetch(url, max_bytes=MAX_DOWNLOAD_BYTES).body
     except (ToolError, ServiceError) as error:
         raise InputError(f"the image {quoted(url)} could not be fetched: {error}") from None
-
-
-def _names_in(folder: Path) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for path in folder.iterdir():
-        names.setdefault(_fold(path.name), []).append(path.name)
-    return names
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

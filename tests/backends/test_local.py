@@ -305,6 +305,23 @@ def test_an_image_token_is_never_sampled(agent, temperature):
     assert model.config.image_token_id not in conversation.trace.ids
 
 
+def test_a_word_sampled_in_unusual_pieces_is_trained_on_in_those_pieces(tiny_model):
+    with load(tiny_model("qwen3_vl"), lookahead=0) as agent:
+        encode = agent.policy.encoder.encode
+        pieces = [token for letter in "the answer" for token in encode(letter)]
+        assert pieces != encode("the answer")
+        ids = iter([*pieces, pieces[0]])
+        agent.policy.model.lm_head.register_forward_hook(
+            lambda _, __, logits: logits.index_fill(1, torch.tensor(next(ids)), 99)
+        )
+        conversation = agent.policy.open()
+        assert take_turn(conversation, "Speak", max_tokens=len(pieces)).text == "the answer"
+        take_turn(conversation, "A crop:", view(1), max_tokens=1)
+    trace = conversation.trace
+    sampled = [token for token, own, _ in zip(trace.ids, trace.sampled, trace.log_probs, strict=True) if own]
+    assert sampled == [*pieces, pieces[0]]
+
+
 def test_a_turn_ends_at_a_whole_action_and_not_at_a_mention(stepwise):
     script = "<think>I end with </tool_call>.</think><answer>7</answer>"
     opened = stepwise.policy.model.config.model_type == "qwen3_5"

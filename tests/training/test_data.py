@@ -117,6 +117,18 @@ def test_a_bad_row_is_named_and_the_rest_are_read(tmp_path, bad, cause):
         second.load()
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_image_names_match_as_they_would_on_windows_and_macos(tmp_path, packed):
+    (tmp_path / "images").mkdir()
+    noise(9, 7).save(tmp_path / "images/cafe\u0301.png")
+    if packed:
+        shutil.make_archive(tmp_path / "images", "zip", tmp_path, "images")
+        shutil.rmtree(tmp_path / "images")
+    (tmp_path / "a.json").write_text(json.dumps([row(["<image>?", answer("1")], ["images\\Café.PNG"])]))
+    (trajectory,) = load_all(tmp_path / "a.json")
+    assert trajectory.images["image_1"].size == (9, 7)
+
+
 def test_windows_line_ends_inside_messages_change_nothing(tmp_path):
     texts = ["?", code("print(7)"), RAN.partition("\n\nImages")[0], answer("7")]
     (tmp_path / "rows.json").write_text(json.dumps([row(texts), row(t.replace("\n", "\r\n") for t in texts)]))

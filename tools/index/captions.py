@@ -1,7 +1,6 @@
 """Titles, captions and links for the files, from tables that name them however people do."""
 
 import posixpath
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from mmagent.errors import InputError
+from mmagent.paths import fold_name, with_slashes
 from mmagent.tables import BrokenRow, Row, scan_rows
 from mmagent.tools.index.sources import storable
 
@@ -24,13 +24,14 @@ _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 class Caption:
     title: str = ""
     url: str = ""
-    lines: list[str] = field(default_factory=list)
+    lines: dict[str, None] = field(default_factory=dict)
+    """Each once, in order."""
 
     def add(self, row: Row) -> None:
         """The first title and link stand, and every text is kept."""
         self.title = self.title or next(iter(_cells(row, _TITLE)), "")
         self.url = self.url or next(iter(_cells(row, _URL)), "")
-        self.lines = list(dict.fromkeys([*self.lines, *_cells(row, _TEXT)]))
+        self.lines |= dict.fromkeys(_cells(row, _TEXT))
 
 
 def is_table(path: Path) -> bool:
@@ -52,7 +53,7 @@ class Captions:
         self._by_path: defaultdict[str, list[str]] = defaultdict(list)
         self._by_ending: defaultdict[str, list[str]] = defaultdict(list)
         for name in sorted(self._names):
-            self._by_path[_folded(name)].append(name)
+            self._by_path[fold_name(name)].append(name)
             for ending in {*_endings(name), *_endings(posixpath.splitext(name)[0])}:
                 self._by_ending[ending].append(name)
 
@@ -79,26 +80,22 @@ class Captions:
 
     def _find(self, written: str, base: str) -> list[str]:
         """The files that `written` could mean, trying the most literal readings first."""
-        path = written.replace("\\", "/")
+        path = with_slashes(written)
         for spelling in (path, unquote(path)):
             for start in (base, ""):
                 name = posixpath.normpath(posixpath.join(start, spelling))
                 name = name.removeprefix(f"{self._folder.as_posix()}/")
-                if matches := [name] if name in self._names else self._by_path.get(_folded(name)):
+                if matches := [name] if name in self._names else self._by_path.get(fold_name(name)):
                     return matches
         # A path with too few folders or no suffix, or with too many, as from another machine.
         endings = _endings(posixpath.normpath(path))
         nearby = [name for name in self._by_ending.get(endings[0], []) if name.startswith(base)]
-        shortened = (self._by_path.get(_folded(base) + ending) for ending in endings)
+        shortened = (self._by_path.get(fold_name(base) + ending) for ending in endings)
         return nearby or next(filter(None, shortened), [])
 
 
-def _folded(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
-
-
 def _endings(path: str) -> list[str]:
-    parts = _folded(path).split("/")[-32:]
+    parts = fold_name(path).split("/")[-32:]
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 

@@ -1,6 +1,5 @@
 """Where DeepEyesV2's SFT set keeps its tables and images: in folders, or in zips."""
 
-import os
 import shutil
 import tempfile
 import zipfile
@@ -12,6 +11,7 @@ from typing import IO
 
 from mmagent.errors import InputError
 from mmagent.images import MAX_FILE_BYTES, Picture, load_image
+from mmagent.paths import FileFinder, fold_name, with_slashes
 
 MAX_TABLE_BYTES = 16 << 30
 
@@ -47,20 +47,25 @@ class ImageFinder:
         self._roots = [root, root.parent] if root.name == "json" else [root]
         zips = [source] if source.suffix.lower() == ".zip" else []
         zips += [root / "images.zip" for root in self._roots]
+        self._files = FileFinder()
         self._members: dict[str, tuple[zipfile.ZipFile, str]] = {}
+        self._respelt: dict[str, list[str]] = {}
         for archive in (_open_zip(path, stack) for path in zips if path.is_file()):
             for member in archive.namelist():
-                self._members.setdefault(f"/{member}".partition("/images/")[2] or member, (archive, member))
+                bare = f"/{member}".partition("/images/")[2] or member
+                self._members.setdefault(bare, (archive, member))
+                self._respelt.setdefault(fold_name(bare), []).append(bare)
 
     def find(self, written: object) -> Picture:
-        name = str(written).replace("\\", "/").removeprefix("./")
+        name = with_slashes(str(written)).removeprefix("./")
         bare = name.removeprefix("images/")
-        for file in (root / relative for root in self._roots for relative in (name, bare, f"images/{bare}")):
-            if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-                return load_image(file)
-        if bare not in self._members:
+        spellings = (name, bare, f"images/{bare}")
+        if file := self._files.first([root / spelling for root in self._roots for spelling in spellings]):
+            return load_image(file)
+        packed_as = [bare] if bare in self._members else self._respelt.get(fold_name(bare), [])
+        if len(set(packed_as)) != 1:
             raise InputError(f"no image {name!r:.200} in {self._roots[-1]} or its images.zip")
-        with _member(*self._members[bare], MAX_FILE_BYTES) as packed:
+        with _member(*self._members[packed_as[0]], MAX_FILE_BYTES) as packed:
             content = packed.read()
         try:
             return load_image(content)

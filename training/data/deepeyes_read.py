@@ -30,7 +30,7 @@ _CODE_RESULT = re.compile(
     r"Code execution result:\s*stdout:\n```\n(.*?)\n?```\s*stderr:\n```\n(.*?)\n?```", re.DOTALL
 )
 _ENTRY = re.compile(r"(?:## Web Results\n|\n\n)\d+\. (?=\[|<image>|\n\[)")
-_TEXT_HIT = re.compile(r"\[(.*?)\]\((\S*)\)(?:\nDate published: ([^\n]*))?(.*)", re.DOTALL)
+_TEXT_HIT = re.compile(r"\[(.*?)\]\(((?:(?!\]\()\S)*)\)(?:\nDate published: ([^\n]*))?(.*)", re.DOTALL)
 
 
 def read_deepeyes(path: Path) -> Iterator[Demonstration]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mmagent.files import check_writable, read_config, replacing, write_json
+from mmagent.config import read_config
+from mmagent.files import check_writable, replacing, write_json
 from mmagent.folders import locked, require_unused
 from mmagent.images import Picture
 from mmagent.policy import View

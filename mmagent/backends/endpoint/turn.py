@@ -58,7 +58,7 @@ class StreamedTurn:
         """Take in one chunk, and return its new text."""
         try:
             return self._read(chunk)
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             raise EndpointError(
                 f"the endpoint's reply is not a chat completion: {redact(str(chunk)):.200}"
             ) from None

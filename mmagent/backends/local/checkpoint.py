@@ -32,8 +32,8 @@ from mmagent.backends.local.hardware import (
 )
 from mmagent.backends.local.latent import LatentSetup, find_latent
 from mmagent.backends.local.policy import LocalPolicy
+from mmagent.config import read_config
 from mmagent.errors import InputError, MMAgentError, require_extra
-from mmagent.files import read_config
 from mmagent.protocol import profile
 from mmagent.settings import Settings
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
-from mmagent.files import unique_keys
+from mmagent.json_text import unique_keys
 from mmagent.scoring import Scorer
 
 T = TypeVar("T")

@@ -206,3 +206,8 @@ def test_pictures_in_a_folder_beside_the_table_are_found_by_name(tmp_path, task_
 def test_categories_that_differ_only_in_case_are_one_subset(tmp_path):
     table = save_rows(tmp_path / "q.jsonl", row(category="Birds"), row(category="birds "))
     assert [task.tags for task in open_dataset(table)] == [("category:Birds",)] * 2
+
+
+def test_a_path_may_keep_the_quotes_that_windows_copies_with_it(task_of, tmp_path):
+    save(tmp_path / "été/a.png", png(GREEN))
+    assert colours(task_of(row(image='"Été\\a.png"'), "q.csv")) == [GREEN]
