@@ -71,7 +71,7 @@ class Conversation:
     def inputs(self) -> list[Picture]:
         """The visitor's own images, without crops, figures or search results."""
         trajectory = self.trajectory
-        return [trajectory.images[i] for each in (*trajectory.earlier, trajectory) for i in each.inputs]
+        return [trajectory.images[i] for each in trajectory.exchanges for i in each.inputs]
 
     def has_tools(self, chosen: Collection[str]) -> bool:
         """The model is told its tools at the start, so a conversation cannot change them."""

@@ -1,7 +1,6 @@
 """The questions on the front page: items of the practice set, which search offline, and two photos."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +9,7 @@ import mmagent
 from mmagent.errors import InputError
 from mmagent.realx_bench.practice import FAMILY_TOOLS, synthesize
 from mmagent.realx_bench.practice.items import plan_item
+from mmagent.types import Progress
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def photo_examples() -> tuple[Example, ...]:
     return tuple(Example(title, question, folder / name) for title, (name, question) in PHOTOS.items())
 
 
-def make_examples(cache: Path, progress: Callable[[str, int, int], None] | None = None) -> Examples:
+def make_examples(cache: Path, progress: Progress | None = None) -> Examples:
     """Draw and index the practice items in `cache`, unless an earlier start did."""
     count = max(PRACTICE_ITEMS.values()) + 1
     folder = cache / "demo" / f"examples-{mmagent.__version__}-{SEED}-{count}"

@@ -53,6 +53,15 @@ class Trajectory(Exchange):
     images: _Pictures = field(default_factory=dict, repr=False, compare=False)
 
     @property
+    def exchanges(self) -> tuple[Exchange, ...]:
+        """The whole conversation, oldest first."""
+        return (*self.earlier, self)
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [step for exchange in self.exchanges for step in exchange.steps]
+
+    @property
     def outage(self) -> bool:
         """A service failed, so a wrong or missing answer is not evidence about the model."""
         return self.stop_reason == "error" or any(s.observation and s.observation.outage for s in self.steps)

@@ -26,7 +26,7 @@ from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy, default_concurrency
 from mmagent.realx_bench.records import Record
 from mmagent.realx_bench.run import Run
-from mmagent.realx_bench.runner import Progress, evaluate
+from mmagent.realx_bench.runner import evaluate
 from mmagent.scoring import Scorer
 from mmagent.settings import Settings
 from mmagent.speculation import thresholds
@@ -34,7 +34,7 @@ from mmagent.speculation.choose import PairChoice
 from mmagent.stop import Stop
 from mmagent.tools.builtin import make_tools
 from mmagent.trajectory import FILE_NAME, Trajectory, read_record
-from mmagent.types import Task
+from mmagent.types import Progress, Task
 
 log = logging.getLogger(__name__)
 

@@ -32,8 +32,7 @@ class Effort:
 
     @staticmethod
     def of(trajectory: Trajectory, repairs: int = 0) -> "Effort":
-        exchanges, answer = (*trajectory.earlier, trajectory), trajectory.answer
-        steps = [step for exchange in exchanges for step in exchange.steps]
+        steps, answer = trajectory.all_steps, trajectory.answer
         results = [result for step in steps if step.observation for result in step.observation.results]
         spans = [aside for step in steps for aside in step.asides if isinstance(aside, LatentSpan)]
         latent = {
@@ -49,7 +48,7 @@ class Effort:
             outage=next((result.text or "an outage" for result in results if result.outage), ""),
             turns=len(steps),
             calls=dict(Counter(call.name for step in steps if step.observation for call in step.calls)),
-            usage=_total([exchange.usage for exchange in exchanges]),
+            usage=_total([exchange.usage for exchange in trajectory.exchanges]),
             latent=latent if spans else {},
         )
 

@@ -24,11 +24,11 @@ from mmagent.realx_bench.crossplay.results import FORMAT, Results
 from mmagent.realx_bench.crossplay.returns import matrix_of
 from mmagent.realx_bench.crossplay.strategies import Generation, choose_directly, run_program, write_program
 from mmagent.realx_bench.loading import CPU_CONCURRENCY
-from mmagent.realx_bench.runner import Progress
 from mmagent.settings import Settings
 from mmagent.stop import Stop
 from mmagent.tools.base import Tool
 from mmagent.tools.python import PythonTool
+from mmagent.types import Progress
 
 GENERATIONS = 12
 MAX_GENERATIONS = 100

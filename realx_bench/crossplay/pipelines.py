@@ -21,7 +21,7 @@ from mmagent.realx_bench.crossplay.results import ROLES, Cell, Figure, Matrix, R
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy
 from mmagent.realx_bench.run import Run
-from mmagent.realx_bench.runner import Progress, evaluate
+from mmagent.realx_bench.runner import evaluate
 from mmagent.realx_bench.summary import summarize
 from mmagent.realx_bench.tally import Arm, contrast, estimate, tally
 from mmagent.scouting import with_scout
@@ -30,6 +30,7 @@ from mmagent.stop import Stop
 from mmagent.tools.base import close_tools
 from mmagent.tools.builtin import make_tools
 from mmagent.trajectory import FILE_NAME, read_record
+from mmagent.types import Progress
 
 Pipeline = Literal["scout", "draft"]
 _Runs = Mapping[tuple[str, str], Run]

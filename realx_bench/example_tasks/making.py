@@ -12,7 +12,7 @@ from mmagent.files import check_writable, replacing
 from mmagent.folders import require_unused
 from mmagent.realx_bench.practice.drawing import draw_scene
 from mmagent.realx_bench.practice.items import Item, item_numbers, plan_item
-from mmagent.realx_bench.runner import Progress
+from mmagent.types import Progress
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun")

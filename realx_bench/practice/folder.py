@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from mmagent.realx_bench.practice.items import item_numbers, plan_item
 from mmagent.realx_bench.practice.splits import SPLITS
 from mmagent.realx_bench.practice.truth import FAMILY_TOOLS, Truth
 from mmagent.tools.index import build_index
+from mmagent.types import Progress
 
 MAX_ITEMS_A_SPLIT = 30_000
 
@@ -36,7 +37,7 @@ def synthesize(
     validation: int = 50,
     test: int = 300,
     family: str | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> None:
     """Make a practice set in `out`, or finish one. `progress` gets a stage, a count and a total."""
     out, counts = Path(out).expanduser(), dict(zip(SPLITS, (train, validation, test), strict=True))

@@ -55,7 +55,7 @@ def render_trajectory(
     draft = None if writing is None else _draft(writing, trajectory)
     steps_of = partial(_steps, trajectory=trajectory)
     macros = _macros(images=trajectory.images, source=cache(source), steps_of=steps_of)
-    return Markup(macros.conversation((*trajectory.earlier, trajectory), draft))
+    return Markup(macros.conversation(trajectory.exchanges, draft))
 
 
 def render_outcome(exchange: Exchange, title: str, running: bool = False) -> Markup:

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -19,11 +19,10 @@ from mmagent.errors import InputError, UnavailableError, disk_watched
 from mmagent.images import load_image
 from mmagent.tools.index import embedding, sources, store, text
 from mmagent.tools.index.captions import Caption, Captions, is_captions_file, is_table
+from mmagent.types import Progress
 
 logger = logging.getLogger(__name__)
 
-Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, the items done, and their total."""
 
 _BATCH = 16
 _READERS = 4

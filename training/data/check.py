@@ -68,8 +68,7 @@ class Checker:
             trajectory = demonstration.load()
         except InputError as error:
             return Checked(demonstration.where, problem=str(error))
-        exchanges = (*trajectory.earlier, trajectory)
-        steps = [step for exchange in exchanges for step in exchange.steps]
+        steps = trajectory.all_steps
         return Checked(
             demonstration.where,
             demonstration.digest,
@@ -87,7 +86,7 @@ def characters(trajectory: Trajectory) -> int:
     return sum(
         len(exchange.question)
         + sum(len(s.text) + len(s.observation.text if s.observation else "") for s in exchange.steps)
-        for exchange in (*trajectory.earlier, trajectory)
+        for exchange in trajectory.exchanges
     )
 
 
@@ -114,7 +113,7 @@ def _spread(values: Sequence[int]) -> dict[str, int]:
 
 
 def _overlaps(trajectory: Trajectory, held_out: HeldOut) -> Iterator[str]:
-    for exchange in (*trajectory.earlier, trajectory):
+    for exchange in trajectory.exchanges:
         if item := held_out.find(exchange.question, [trajectory.images[each] for each in exchange.inputs]):
             yield item
 
@@ -129,7 +128,7 @@ def _mismatches(trajectory: Trajectory, python: Tool) -> Iterator[str]:
                 gallery.add(picture)
 
     with closing(Toolbox([python])) as toolbox:
-        for exchange in (*trajectory.earlier, trajectory):
+        for exchange in trajectory.exchanges:
             restore(exchange.inputs)
             for number, step in enumerate(exchange.steps, 1):
                 for call, recorded in zip(

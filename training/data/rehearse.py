@@ -16,12 +16,11 @@ from mmagent.images import SUFFIXES, Picture, encode, load_image
 from mmagent.realx_bench.practice.drawing import photo_file
 from mmagent.realx_bench.practice.solver import AT_A_GLANCE
 from mmagent.realx_bench.practice.splits import PHOTOS
-from mmagent.realx_bench.runner import Progress
 from mmagent.stop import Stop, Stopped
 from mmagent.tools.builtin import built_in_specs
 from mmagent.training.data.questions import ordinary_question
 from mmagent.trajectory import FILE_NAME, Trajectory
-from mmagent.types import Step
+from mmagent.types import Progress, Step
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from mmagent.errors import InputError
 from mmagent.realx_bench import manifest
 from mmagent.realx_bench.records import Record
 from mmagent.realx_bench.run import Run
-from mmagent.realx_bench.runner import Progress
 from mmagent.training.data.deepeyes_read import read_deepeyes
 from mmagent.training.data.demonstration import Demonstration
 from mmagent.trajectory import FILE_NAME, Trajectory, read_record
+from mmagent.types import Progress
 
 
 def read_demonstrations(source: str | os.PathLike[str]) -> Iterator[Demonstration]:

@@ -72,7 +72,7 @@ class Rewarder:
 
 def is_well_formed(trajectory: Trajectory) -> bool:
     """Every turn thinks and then acts, and the last one answers in tags. Observations play no part."""
-    steps = [step for exchange in (*trajectory.earlier, trajectory) for step in exchange.steps]
+    steps = trajectory.all_steps
     if not trajectory.steps or any(step.malformed or "</think>" not in step.text for step in steps):
         return False
     action = parse_turn(steps[-1].text).action

@@ -20,7 +20,6 @@ from mmagent.errors import InputError, redact
 from mmagent.folders import locked
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy
-from mmagent.realx_bench.runner import Progress
 from mmagent.scoring import Scorer
 from mmagent.settings import Settings, flag_of
 from mmagent.tools.base import warm_tools
@@ -36,6 +35,7 @@ from mmagent.training.rl.rollouts import Arena
 from mmagent.training.rl.tasks import check_tasks, read_tasks
 from mmagent.training.rl.trainer import RolloutTrainer, make_config
 from mmagent.training.rl.vllm import VllmEngine, connect
+from mmagent.types import Progress
 
 log = logging.getLogger(__name__)
 

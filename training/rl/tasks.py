@@ -8,8 +8,8 @@ from pathlib import Path
 from mmagent.errors import InputError
 from mmagent.files import write_atomically
 from mmagent.realx_bench.datasets import BadRow, Dataset
-from mmagent.realx_bench.runner import Progress, check_data
-from mmagent.types import ImageSource, Task
+from mmagent.realx_bench.runner import check_data
+from mmagent.types import ImageSource, Progress, Task
 from mmagent.work import WorkTask
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,6 @@ from mmagent.backends.local.hardware import on_out_of_memory
 from mmagent.backends.local.tokens import ChatEncoder
 from mmagent.errors import InputError
 from mmagent.folders import locked
-from mmagent.realx_bench.runner import Progress
 from mmagent.settings import Settings
 from mmagent.training.arguments import dtype_name
 from mmagent.training.batches import collate
@@ -29,6 +28,7 @@ from mmagent.training.recipe import Recipe
 from mmagent.training.sft.examples import ExampleWriter, read_shards
 from mmagent.training.sft.trainer import FeatureTrainer, make_config
 from mmagent.training.sft.vision import FrozenVision
+from mmagent.types import Progress
 
 log = logging.getLogger(__name__)
 
