@@ -6,7 +6,7 @@ from mmagent.backends.choose import ModelChoice, choose_model
 from mmagent.errors import InputError
 from mmagent.scouting import with_scout
 from mmagent.settings import HAND_OFF, SPECULATION, Settings, flag_of, options_in
-from mmagent.speculation import toolbox_for, with_drafter
+from mmagent.speculation import PrefetchingToolbox, with_drafter
 from mmagent.tools.base import Tool
 from mmagent.tools.toolbox import Toolbox
 
@@ -18,7 +18,10 @@ def choose_policy(settings: Settings) -> ModelChoice:
 
 def choose_toolbox(tools: Sequence[Tool], settings: Settings) -> Toolbox:
     """For one conversation."""
-    return toolbox_for(tools, settings)
+    # A replay waits for nothing, and would report each page that the recording lacks.
+    if (settings.prefetch or settings.speculate == "guess") and not settings.replay:
+        return PrefetchingToolbox(tools, settings.prefetch, settings.max_searches)
+    return Toolbox(tools)
 
 
 def refuse_partners(settings: Settings, purpose: str) -> None:

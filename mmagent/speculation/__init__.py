@@ -1,6 +1,6 @@
 """Spend less time waiting, by doing likely work early or by letting a small model do the easy part."""
 
 from mmagent.speculation.choose import with_drafter
-from mmagent.speculation.prefetch import toolbox_for
+from mmagent.speculation.prefetch import PrefetchingToolbox
 
-__all__ = ["toolbox_for", "with_drafter"]
+__all__ = ["PrefetchingToolbox", "with_drafter"]

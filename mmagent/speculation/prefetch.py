@@ -9,19 +9,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from mmagent.images import Gallery
-from mmagent.settings import Settings
 from mmagent.stop import Stop
 from mmagent.tools.base import Tool, ToolContext
 from mmagent.tools.function import FunctionTool
 from mmagent.tools.toolbox import Toolbox
 from mmagent.types import ToolCall, ToolResult, Usage
-
-
-def toolbox_for(tools: Sequence[Tool], settings: Settings) -> Toolbox:
-    # A replay waits for nothing, and would report each page that the recording lacks.
-    if (settings.prefetch or settings.speculate == "guess") and not settings.replay:
-        return PrefetchingToolbox(tools, settings.prefetch, settings.max_searches)
-    return Toolbox(tools)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 
 from mmagent.agent import Agent, Chat
 from mmagent.asides.resumption import Resumption
+from mmagent.assembly import choose_toolbox
 from mmagent.errors import ServiceError
 from mmagent.events import Event, Finished, Observed, TurnEnded
 from mmagent.files import clean
 from mmagent.policy import Conversation, Message, Reply, Sampling
-from mmagent.speculation import toolbox_for
 from mmagent.stop import Stop
 from mmagent.tools.base import ToolContext
 from mmagent.tools.toolbox import Toolbox
@@ -54,7 +54,7 @@ class JournalledChat:
         self._step = _Step(Reply(""))
         self._replaying = False
         self._state_lost = False
-        toolbox = _Intercepted(toolbox_for(agent.tools, agent.settings), self._call)
+        toolbox = _Intercepted(choose_toolbox(agent.tools, agent.settings), self._call)
         self._chat = Chat(agent, task_id, conversation=self, toolbox=toolbox)
 
     def ask(
