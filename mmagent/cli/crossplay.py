@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 
 from mmagent.cli import run_options as option
 from mmagent.cli.console import err, out, printable
+from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import open_scorer
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import InputError, MMAgentError
@@ -34,6 +36,7 @@ class Game(StrEnum):
     cat_and_dog = "cat-and-dog"
 
 
+@partial(with_agent_options, refuses=_SET_BY_PLAYERS)
 def crossplay(
     flags: Mapping[str, Any],
     game: Annotated[Game, typer.Argument(metavar="GAME", help="scout, draft or cat-and-dog.")],
