@@ -1,7 +1,7 @@
 """Evaluation: data sets, resumable runs, reports and comparisons."""
 
 from mmagent.realx_bench.comparison import Comparison, compare
-from mmagent.realx_bench.datasets import Dataset, open_dataset
+from mmagent.realx_bench.datasets import BadRow, Dataset, open_dataset
 from mmagent.realx_bench.records import Record
 from mmagent.realx_bench.report.trajectory import render_trajectory, trajectory_css
 from mmagent.realx_bench.run import Run
@@ -9,6 +9,7 @@ from mmagent.realx_bench.runner import evaluate, rejudge
 from mmagent.realx_bench.summary import Summary, summarize
 
 __all__ = [
+    "BadRow",
     "Comparison",
     "Dataset",
     "Record",

@@ -48,7 +48,7 @@ _EMPHASIS = str.maketrans("", "", "*_`#")
 class Judge:
     """Asks `policy`, which sees text only, and keeps its verdicts in the folder `cache`."""
 
-    def __init__(self, policy: Policy, cache: Path | None = None) -> None:
+    def __init__(self, policy: Policy, cache: str | Path | None = None) -> None:
         self._policy = policy
         self._cache = None if cache is None else Path(cache) / f"verdicts-{CACHE_FORMAT}"
         self._warned = False
