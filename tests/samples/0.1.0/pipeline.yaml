@@ -1,0 +1,3 @@
+variables: {flag: --version}
+stages:
+  version: "{flag}"
