@@ -19,6 +19,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from mmagent.errors import InputError, ServiceError, ToolError
 from mmagent.files import read_bytes, write_atomically
+from mmagent.paths import user_path
 from mmagent.types import Box, ImageSource
 
 MAX_PIXELS = 256_000_000
@@ -201,7 +202,7 @@ def _read(source: str | os.PathLike[str] | bytes) -> tuple[str, bytes]:
             return source, fetch(source, allow_private=True, max_bytes=MAX_DOWNLOAD_BYTES).body
         except (ToolError, ServiceError) as error:
             raise InputError(str(error) if source in str(error) else f"{source}: {error}") from None
-    return str(source), read_bytes(Path(os.path.expanduser(source)), MAX_FILE_BYTES)  # noqa: PTH111
+    return str(source), read_bytes(user_path(source), MAX_FILE_BYTES)
 
 
 def _open(content: bytes, name: str) -> Image.Image:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 
@@ -15,7 +15,8 @@ def user_path(written: str | os.PathLike[str], folder: Path = Path()) -> Path:
     """From `folder`, with `~` expanded. A backslash divides folders, unless a file has it in its name."""
     text = os.fspath(written)
     literal = folder / _from_home(text)
-    return literal if exists(literal) else folder / _from_home(text.replace("\\", "/"))
+    is_literal = exists(literal if "\\" in literal.name else literal.parent)
+    return literal if is_literal else folder / _from_home(text.replace("\\", "/"))
 
 
 def file_or_name(written: str, folder: Path = Path()) -> str:
@@ -37,7 +38,7 @@ class FileFinder:
     """Finds a file as Windows and macOS would. It remembers folders' listings, so it is for one pass."""
 
     def __init__(self) -> None:
-        self._listing = lru_cache(maxsize=16)(_names_in)
+        self._listing = cache(_names_in)
 
     def first(self, candidates: list[Path]) -> Path | None:
         for respell in (Path, self._as_on_disk):
@@ -46,6 +47,12 @@ class FileFinder:
                     if (found := respell(path)).is_file():
                         return found
         return None
+
+    def holds(self, folder: Path, name: str) -> bool:
+        """In any spelling, by its listing alone."""
+        with suppress(OSError):
+            return fold_name(name) in self._listing(folder)
+        return False
 
     def _as_on_disk(self, path: Path) -> Path:
         found = Path()

@@ -11,6 +11,7 @@ from mmagent.errors import InputError
 from mmagent.files import write_json
 from mmagent.fingerprints import differences
 from mmagent.folders import locked, require_unused
+from mmagent.paths import user_path
 from mmagent.realx_bench.journal import Journal
 from mmagent.realx_bench.manifest import FILE_NAME, Manifest
 from mmagent.realx_bench.records import Record, Slot
@@ -30,7 +31,7 @@ class Run:
 
     @staticmethod
     def open(folder: str | os.PathLike[str]) -> "Run":
-        path = Path(folder).expanduser()
+        path = user_path(folder)
         return Run(path, Manifest.load(path), Journal(path / JOURNAL))
 
     def __iter__(self) -> Iterator[Record]:

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from mmagent.agent import Agent
 from mmagent.errors import InputError
 from mmagent.fingerprints import differences
+from mmagent.paths import user_path
 from mmagent.realx_bench import run as folders
 from mmagent.realx_bench import team as teams
 from mmagent.realx_bench.attempts import Job, Worker
@@ -57,7 +58,7 @@ def evaluate(
     their checks, and only if there is work. The run is not `complete` if `stop` fired or the model went
     down; call again to go on. Under a launcher, every process but the first returns None.
     """
-    folder, scorer, stop = Path(out).expanduser(), scorer or Scorer(), Stop(parent=stop)
+    folder, scorer, stop = user_path(out), scorer or Scorer(), Stop(parent=stop)
     settings = agent if isinstance(agent, Settings) else agent.settings
     _check_options(settings, limit=limit, samples=samples, concurrency=concurrency)
 
@@ -94,7 +95,7 @@ def rejudge(
     stop: Stop | None = None,
 ) -> Run | None:
     """Score the answers in `out` again, with no agent. It returns as `evaluate` does."""
-    folder, scorer = Path(out).expanduser(), scorer or Scorer()
+    folder, scorer = user_path(out), scorer or Scorer()
     if os.environ.get("RANK", "0") != "0":
         return None
     before = Manifest.load(folder).data

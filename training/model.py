@@ -13,6 +13,7 @@ from transformers import BitsAndBytesConfig
 from mmagent.backends.local.checkpoint import Checkpoint
 from mmagent.errors import InputError, UnavailableError
 from mmagent.files import write_atomically
+from mmagent.paths import user_path
 from mmagent.training.recipe import Lora, Recipe
 
 LANGUAGE_MODULES = ("text_model", "language_model")
@@ -48,7 +49,7 @@ def lora_config(model: Any, lora: Lora) -> LoraConfig:
 
 def lasting_name(model: str) -> str:
     """An adapter stores its base model's name, and must still find it from another folder."""
-    return str(path.resolve()) if (path := Path(model).expanduser()).is_dir() else model
+    return str(path.resolve()) if (path := user_path(model)).is_dir() else model
 
 
 def halve_adapter(folder: Path) -> None:

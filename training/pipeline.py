@@ -18,6 +18,7 @@ from mmagent.config import read_config
 from mmagent.errors import InputError, MMAgentError, redact
 from mmagent.files import write_atomically, write_json
 from mmagent.folders import held
+from mmagent.paths import user_path
 from mmagent.tools.python.linux import die_with_parent
 from mmagent.training.recipe import find_recipe, unknown_key
 
@@ -38,8 +39,7 @@ class Stage:
     @property
     def lost_its_result(self) -> bool:
         return any(
-            flag == "--out" and not Path(path).expanduser().exists()
-            for flag, path in pairwise(self.arguments)
+            flag == "--out" and not user_path(path).exists() for flag, path in pairwise(self.arguments)
         )
 
 

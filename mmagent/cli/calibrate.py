@@ -11,6 +11,7 @@ from mmagent.cli.console import err, printable
 from mmagent.cli.console import out as console
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.waiting import resumable, show_progress
+from mmagent.paths import user_path
 from mmagent.settings import HAND_OFF, Settings, options_in
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def calibrate(
     """Set the thresholds for --draft-model, and test whether its drafts can be judged."""
     from mmagent import calibration
 
-    dataset, out = option.open_split(data, split, "validation"), out.expanduser()
+    dataset, out = option.open_split(data, split, "validation"), user_path(out)
     with (
         resumable() as stop,
         show_progress() as progress,

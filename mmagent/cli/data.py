@@ -16,6 +16,7 @@ from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import load_expert, open_scorer, training_data
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import InputError, MMAgentError
+from mmagent.paths import user_path
 from mmagent.settings import TOOLS, Settings, options_in
 
 app = typer.Typer(no_args_is_help=True, help="Make, collect and check data.")
@@ -58,7 +59,7 @@ def tasks(
     from mmagent.realx_bench.example_tasks import write_examples
 
     with show_progress() as progress:
-        folders = write_examples(out.expanduser(), seed, count, progress)
+        folders = write_examples(user_path(out), seed, count, progress)
     names = f": {', '.join(folder.name for folder in folders)}" if count == 1 else ""
     console.out.print(printable(f"{out}: {len(folders):,} tasks{names}"))
 
@@ -184,10 +185,10 @@ def rehearse(
     from mmagent.realx_bench.loading import lazy_agent
     from mmagent.training.data import rehearse as rehearsing
 
-    found = rehearsing.find_photos(photos and photos.expanduser())
+    found = rehearsing.find_photos(photos and user_path(photos))
     settings = replace(settings, tools=(), max_corrections=0)
     with lazy_agent(settings) as agent, resumable() as stop, show_progress() as progress:
-        kept = rehearsing.rehearse(agent, found, out.expanduser(), count, stop, progress)
+        kept = rehearsing.rehearse(agent, found, user_path(out), count, stop, progress)
     console.out.print(printable(f"{out}: kept {kept:,} of {count:,} answers."))
     raise typer.Exit(int(not kept))
 

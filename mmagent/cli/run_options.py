@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mmagent.config import read_variable
 from mmagent.errors import InputError
+from mmagent.paths import user_path
 from mmagent.settings import Settings
 
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ def open_split(data: str, split: str | None, default: str) -> "Dataset":
     from mmagent.realx_bench import open_dataset
     from mmagent.realx_bench.datasets.sources import PRACTICE_MANIFEST
 
-    path = Path(data).expanduser()
+    path = user_path(data)
     is_table = os.path.isfile(path) and path.name != PRACTICE_MANIFEST  # noqa: PTH113 (Path's can raise)
     return open_dataset(data, split=split or (None if is_table else default))
 
@@ -70,7 +72,7 @@ def load_expert(data: str, dataset: "Dataset", settings: Settings, mistakes: flo
         raise InputError("--expert solves only the practice set, which `mmagent data synth` makes")
     from mmagent.realx_bench.practice import expert_agent
 
-    path = Path(data).expanduser()
+    path = user_path(data)
     return expert_agent(
         path if path.is_dir() else path.parent,
         replace(settings, index=settings.index or dataset.index),
@@ -87,7 +89,7 @@ def open_scorer(settings: Settings, url: str | None, model: str | None) -> Itera
         yield Scorer()
         return
     # The agent's key is for the agent's server alone.
-    key = os.environ.get("MMAGENT_JUDGE_API_KEY") or (settings.api_key if url == settings.base_url else None)
+    key = read_variable("MMAGENT_JUDGE_API_KEY") or (settings.api_key if url == settings.base_url else None)
     try:
         policy = lazy_policy(Settings(model=model, base_url=url, api_key=key, device=settings.device))
     except InputError as error:

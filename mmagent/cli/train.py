@@ -13,6 +13,7 @@ from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import open_scorer, training_data
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import require_extra
+from mmagent.paths import user_path
 from mmagent.settings import HAND_OFF, SPECULATION, Settings, options_in
 
 app = typer.Typer(no_args_is_help=True, help="Fine-tune a model to use the tools.")
@@ -129,7 +130,7 @@ def pipeline(
     """Run data, training, evaluation and the comparison in turn, skipping the stages that are done."""
     from mmagent.training.pipeline import load_pipeline, run_pipeline
 
-    out = out.expanduser().resolve()
+    out = user_path(out).resolve()
     stages = load_pipeline(name, variables or (), out)
     with resumable(at_once=True):
         run_pipeline(stages, out, processes, lambda line: err.print(printable(line), style="bold"))

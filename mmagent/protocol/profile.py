@@ -15,6 +15,7 @@ from mmagent.errors import InputError
 from mmagent.files import write_json
 from mmagent.formats import check_format
 from mmagent.images import Picture
+from mmagent.paths import user_path
 from mmagent.policy import View
 
 FORMAT = 1
@@ -114,7 +115,7 @@ def load_profile(choice: str | None = None, model: str = "", **overrides: Any) -
 def _read_choice(choice: str) -> dict[str, Any]:
     if choice.lower() in BUILT_IN:
         return {"base": choice.lower()}
-    path = Path(choice).expanduser()
+    path = user_path(choice)
     if not path.exists():
         raise InputError(f"--profile: {choice!r} is neither a file nor one of {', '.join(BUILT_IN)}")
     return {"name": path.stem} | read_config(path / FILE_NAME if path.is_dir() else path)

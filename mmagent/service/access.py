@@ -7,6 +7,7 @@ import re
 
 from starlette.datastructures import Headers
 
+from mmagent.config import read_variable
 from mmagent.errors import InputError
 from mmagent.service.errors import ApiError
 
@@ -16,7 +17,7 @@ KEY_VARIABLE = "MMAGENT_SERVE_API_KEY"
 def key_from_environment() -> str | None:
     """An empty value is refused, since a slip in a script would otherwise leave the server open."""
     key = os.environ.get(KEY_VARIABLE)
-    if key is not None and not re.fullmatch(r"[!-~]+", key := key.strip()):
+    if key is not None and not re.fullmatch(r"[!-~]+", key := read_variable(KEY_VARIABLE)):
         raise InputError(f"{KEY_VARIABLE} must be printable ASCII with no spaces, and not empty")
     return key
 

@@ -13,6 +13,7 @@ from pydantic import Field
 from mmagent import images
 from mmagent.errors import InputError, ToolError
 from mmagent.files import clean
+from mmagent.paths import user_path
 from mmagent.policy import View
 from mmagent.protocol.profile import load_profile
 from mmagent.protocol.prompts import Prompts
@@ -40,7 +41,7 @@ class ClientTools:
 
     def __init__(self, settings: Settings, folders: Sequence[Path]) -> None:
         self._settings = settings
-        self._folders = [folder.expanduser().resolve() for folder in folders]
+        self._folders = [user_path(folder).resolve() for folder in folders]
         if missing := next((folder for folder in self._folders if not folder.is_dir()), None):
             raise InputError(f"--folder: {missing} is not a folder")
         self._profile = load_profile(coords=settings.coords, max_pixels=settings.max_pixels)
@@ -107,7 +108,7 @@ class ClientTools:
         """One message for a missing file and a forbidden one, so that a client cannot probe for names."""
         path = url2pathname(source.removeprefix("file://")) if source.startswith("file://") else source
         for folder in self._folders:
-            file = Path(os.path.realpath(folder / os.path.expanduser(clean(path))))  # noqa: PTH111
+            file = Path(os.path.realpath(user_path(clean(path), folder)))
             if any(map(file.is_relative_to, self._folders)) and os.path.isfile(file):  # noqa: PTH113
                 return file
         raise ToolError(f"{source[:100]!r} cannot be opened. {self._sources}")

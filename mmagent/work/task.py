@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mmagent.errors import InputError
 from mmagent.images import SUFFIXES as IMAGE_SUFFIXES
+from mmagent.paths import user_path
 from mmagent.types import Task
 from mmagent.work.checks import Check
 from mmagent.work.checks.agreement import fit_to_answers, fit_to_shapes
@@ -92,7 +93,7 @@ def task_file_in(folder: Path) -> Path | None:
 
 def load_task(source: str | os.PathLike[str]) -> WorkTask:
     """From a task file, or its folder. This runs the Python file of any `function` check."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     path = task_file_in(path) or path
     if os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"{path}: it holds no task.yaml; name one task's file or folder")
@@ -134,7 +135,7 @@ def _find_inputs(entries: Sequence[str], folder: Path) -> dict[str, Path]:
 
 def _files_of(entry: str, folder: Path) -> Iterator[tuple[str, Path]]:
     """Each with its path from the task's folder as its name; from elsewhere, with the last part of it."""
-    pattern = Path(entry.replace("\\", "/")).expanduser()
+    pattern = user_path(entry)
     matches = [str(pattern)]
     if not (folder / pattern).exists():
         found = sorted(glob.glob(_in_any_case(pattern), root_dir=folder, recursive=True))  # noqa: PTH207

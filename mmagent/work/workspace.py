@@ -14,6 +14,7 @@ from mmagent.files import check_writable, replacing, write_json
 from mmagent.fingerprints import differences, flatten
 from mmagent.folders import locked, require_unused
 from mmagent.formats import read_stored
+from mmagent.paths import user_path
 from mmagent.tools.python.folders import remove_folder
 from mmagent.work.checks.base import INPUTS
 from mmagent.work.journal import Journal
@@ -79,8 +80,8 @@ class Workspace:
 
 
 def private_folder(workspace: Path, chosen: Path | None = None) -> Path:
-    workspace = workspace.expanduser().resolve()
-    private = chosen.expanduser().resolve() if chosen else Path(f"{workspace}{JOURNAL_SUFFIX}")
+    workspace = user_path(workspace).resolve()
+    private = user_path(chosen).resolve() if chosen else Path(f"{workspace}{JOURNAL_SUFFIX}")
     if private.is_relative_to(workspace) or workspace.is_relative_to(private):
         raise InputError(
             f"--journal {private}: it must lie apart from the workspace, out of the model's reach"
@@ -93,7 +94,7 @@ def open_workspace(
     task: WorkTask, folder: Path, private: Path, made_by: Mapping[str, Any]
 ) -> Iterator[Workspace]:
     """Begin, or take up the same task by the same agent."""
-    folder, manifest = folder.expanduser().resolve(), private / MANIFEST
+    folder, manifest = user_path(folder).resolve(), private / MANIFEST
     wanted = {"format": FORMAT, "task": task.revision, **made_by}
     if not manifest.is_file():
         # Hidden files count here, since the model's code could read or delete a `.env`.

@@ -17,6 +17,7 @@ from mmagent.errors import InputError
 from mmagent.files import read_text, write_json
 from mmagent.fingerprints import differences, flatten
 from mmagent.formats import check_format
+from mmagent.paths import user_path
 from mmagent.realx_bench.crossplay.folder import hold, write_reports
 from mmagent.realx_bench.crossplay.game import AT_RANDOM, play
 from mmagent.realx_bench.crossplay.players import Model, Player, Script
@@ -47,7 +48,7 @@ def cross_cat_and_dog(
     stop: Stop | None = None,
 ) -> Results:
     """Each model makes `generations` strategies, directly or as `written` programs, and all are paired."""
-    folder, stop = Path(out).expanduser(), Stop(parent=stop)
+    folder, stop = user_path(out), Stop(parent=stop)
     if "typed" in styles:
         raise InputError("cat-and-dog has no typed hand-off, as its only message is a light")
     if not 1 <= generations <= MAX_GENERATIONS:

@@ -14,6 +14,7 @@ from mmagent.agent import Agent
 from mmagent.asides.hand_off import Style
 from mmagent.backends.choose import ModelChoice
 from mmagent.errors import InputError, MMAgentError
+from mmagent.paths import user_path
 from mmagent.realx_bench.crossplay.folder import hold, write_reports
 from mmagent.realx_bench.crossplay.memory import Remembering
 from mmagent.realx_bench.crossplay.players import Model, Player, Script
@@ -48,7 +49,7 @@ def cross_pipeline(
     **options: Any,
 ) -> Results:
     """Evaluate the pairings that `out` lacks, and write its reports. `options` are those of `evaluate`."""
-    folder, stop = Path(out).expanduser(), stop or Stop()
+    folder, stop = user_path(out), stop or Stop()
     if script := next((player for player in players if isinstance(player, Script)), None):
         raise InputError(f"{script.path}: a policy file can play only cat-and-dog")
     models = {player.name: player for player in players if isinstance(player, Model)}

@@ -119,17 +119,18 @@ class ImageFinder:
         """People often give a bare file name, and keep the pictures in a folder beside the table."""
         if not _is_image_name(name) or re.search(r"[/\\]", name):
             return None
-        found = [path for folder in self._subfolders if (path := self._locate(f"./{folder}/{name}"))]
+        holders = (folder for folder in self._subfolders if self._files.holds(folder, name))
+        found = [path for folder in holders if (path := self._locate(f"./{folder.name}/{name}"))]
         if len(found) > 1:
             both = " and ".join(quoted(path.parent.name) for path in found[:2])
             raise InputError(f"the image {quoted(name)} is in both {both}; put its folder before the name")
         return found[0] if found else None
 
     @cached_property
-    def _subfolders(self) -> list[str]:
+    def _subfolders(self) -> list[Path]:
         with suppress(OSError), os.scandir(self._folders[0]) as entries:
             names = sorted(entry.name for entry in entries if entry.is_dir() and entry.name[0] != ".")
-            return names if len(names) <= _MOST_SUBFOLDERS else []
+            return [self._folders[0] / name for name in names] if len(names) <= _MOST_SUBFOLDERS else []
         return []
 
 

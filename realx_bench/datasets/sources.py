@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from mmagent.errors import InputError
 from mmagent.formats import read_stored
+from mmagent.paths import user_path
 from mmagent.realx_bench.datasets.dataset import Dataset, Kind
 from mmagent.realx_bench.datasets.splits import choose_tables
 from mmagent.realx_bench.datasets.task_set import open_task_set
@@ -49,7 +50,7 @@ def open_dataset(source: str | Path, *, split: str | None = None, revision: str 
     text = os.fspath(source)
     if not text.strip():
         raise InputError(f"name the data: a file, a folder, a hub id or one of {', '.join(_BENCHMARKS)}")
-    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (links must stay links)
+    path = Path(os.path.abspath(user_path(text)))  # noqa: PTH100 (links must stay links)
     exists = os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
     benchmark = _benchmark_named(text)
     if benchmark and not (exists and isinstance(source, Path)):

@@ -13,6 +13,7 @@ from typing import Any
 from mmagent.agent import Agent
 from mmagent.errors import InputError
 from mmagent.images import Picture, load_image
+from mmagent.paths import user_path
 from mmagent.policy import Message, Reply, Sampling, View
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.realx_bench.practice.folder import read_truth
@@ -36,7 +37,7 @@ def expert_agent(
     """
     if not 0 <= mistakes <= 1:
         raise InputError(f"mistakes: must be between 0 and 1, not {mistakes}")
-    folder, settings = Path(folder).expanduser(), settings or Settings()
+    folder, settings = user_path(folder), settings or Settings()
     settings = replace(settings, index=settings.index or folder / "index")
     profile = load_profile(
         settings.profile or "compact",

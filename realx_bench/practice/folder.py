@@ -14,6 +14,7 @@ from mmagent.errors import InputError
 from mmagent.files import check_writable, read_text, write_atomically, write_json
 from mmagent.folders import locked, read_marker
 from mmagent.images import encode
+from mmagent.paths import user_path
 from mmagent.realx_bench.datasets.sources import PRACTICE_FORMAT, PRACTICE_MANIFEST, read_practice_manifest
 from mmagent.realx_bench.practice import truth
 from mmagent.realx_bench.practice.clubs import bystanders
@@ -40,7 +41,7 @@ def synthesize(
     progress: Progress | None = None,
 ) -> None:
     """Make a practice set in `out`, or finish one. `progress` gets a stage, a count and a total."""
-    out, counts = Path(out).expanduser(), dict(zip(SPLITS, (train, validation, test), strict=True))
+    out, counts = user_path(out), dict(zip(SPLITS, (train, validation, test), strict=True))
     for split, count in counts.items():
         if not 0 <= count <= MAX_ITEMS_A_SPLIT:
             raise InputError(f"--{split}: must be between 0 and {MAX_ITEMS_A_SPLIT:,}, not {count}")

@@ -17,6 +17,7 @@ import numpy as np
 
 from mmagent.errors import InputError, UnavailableError, disk_watched
 from mmagent.images import load_image
+from mmagent.paths import user_path
 from mmagent.tools.index import embedding, sources, store, text
 from mmagent.tools.index.captions import Caption, Captions, is_captions_file, is_table
 from mmagent.types import Progress
@@ -63,7 +64,7 @@ def build_index(
     progress: Progress | None = None,
 ) -> BuildReport:
     """Index the images and documents under `folder` in `out`, doing only the work that `out` lacks."""
-    folder, out = Path(folder).expanduser(), Path(out).expanduser()
+    folder, out = user_path(folder), user_path(out)
     progress = progress or (lambda stage, done, total: None)
     if not folder.is_dir():
         raise InputError(f"{folder}: {'this is a file, not a' if folder.exists() else 'no such'} folder")
@@ -71,7 +72,7 @@ def build_index(
         raise InputError(f"{out}: the index needs a folder of its own, such as {out / 'index'}")
     skipped: dict[str, str] = {}
     files = sources.find_files(folder, out, skipped)
-    described = _read_captions(folder, files, Path(captions).expanduser() if captions else None, skipped)
+    described = _read_captions(folder, files, user_path(captions) if captions else None, skipped)
     if not files:
         raise _nothing_to_index(folder, skipped)
 

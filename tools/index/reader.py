@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from mmagent.errors import InputError, UnavailableError
 from mmagent.images import Picture, load_image, shrink
+from mmagent.paths import user_path
 from mmagent.tools.index import embedding, store
 from mmagent.tools.index.text import TextSearch, passages
 from mmagent.types import ImageSource
@@ -157,7 +158,7 @@ class Index:
 
 def open_index(path: str | os.PathLike[str]) -> Index:
     """The index that `build_index` made in `path`, or `InputError`. Callers share one object a path."""
-    folder = Path(path).expanduser().resolve()
+    folder = user_path(path).resolve()
     with _open_lock:
         index = _open.setdefault(folder, Index(folder))
     with index._latest():

@@ -2,13 +2,13 @@
 
 import html
 import json
-import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import httpx2
 
+from mmagent.config import read_variable
 from mmagent.errors import (
     InputError,
     ServiceError,
@@ -62,7 +62,7 @@ class Api:
 
     @classmethod
     def find_key(cls) -> str:
-        keys = (os.environ.get(variable, "").strip().strip("\"'") for variable in cls.key_variables)
+        keys = (read_variable(variable) for variable in cls.key_variables)
         return next(filter(None, keys), "")
 
     def call(

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from mmagent.errors import InputError
+from mmagent.paths import user_path
 from mmagent.realx_bench import manifest
 from mmagent.realx_bench.records import Record
 from mmagent.realx_bench.run import Run
@@ -19,7 +20,7 @@ from mmagent.types import Progress
 
 def read_demonstrations(source: str | os.PathLike[str]) -> Iterator[Demonstration]:
     """From a run, saved trajectories at any depth, or DeepEyesV2's SFT files. Load each before the next."""
-    path, found = Path(source).expanduser(), False
+    path, found = user_path(source), False
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     for demonstration in _read(path):

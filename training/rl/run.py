@@ -18,6 +18,7 @@ from mmagent.backends.local.checkpoint import Checkpoint, find_checkpoint
 from mmagent.backends.local.hardware import on_out_of_memory
 from mmagent.errors import InputError, redact
 from mmagent.folders import locked
+from mmagent.paths import user_path
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.loading import LazyPolicy
 from mmagent.scoring import Scorer
@@ -48,7 +49,7 @@ def train_rl(
     progress: Progress | None = None,
 ) -> Path:
     """Train, or go on from the last checkpoint in `recipe.out`. Every process of a launcher calls it."""
-    folder = RunFolder(Path(recipe.out).expanduser())
+    folder = RunFolder(user_path(recipe.out))
     config = make_config(recipe, folder.checkpoints)
     settings = _for_sampling(settings, config, datasets)
     rewarder, checkpoint = Rewarder(recipe.reward, scorer), find_checkpoint(settings)

@@ -16,6 +16,7 @@ from mmagent.backends.local.hardware import on_out_of_memory
 from mmagent.backends.local.tokens import ChatEncoder
 from mmagent.errors import InputError
 from mmagent.folders import locked
+from mmagent.paths import user_path
 from mmagent.settings import Settings
 from mmagent.training.arguments import dtype_name
 from mmagent.training.batches import collate
@@ -47,7 +48,7 @@ class SftRun:
         if recipe.save_in_16_bits and not recipe.lora:
             raise InputError("save_in_16_bits is for adapters, and this recipe has no lora")
         self.recipe, self._progress = recipe, progress
-        self.folder = RunFolder(Path(recipe.out).expanduser())
+        self.folder = RunFolder(user_path(recipe.out))
         self.config = make_config(recipe, self.folder.checkpoints)
         settings = _settings(recipe, self.config)
         self.checkpoint = find_checkpoint(settings)

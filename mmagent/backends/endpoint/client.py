@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import httpx2
 import openai
 
+from mmagent.config import read_variable
 from mmagent.errors import InputError, ServiceError, ServiceFault, keep_secret, redact
 from mmagent.stop import POLL_SECONDS, Stop
 
@@ -146,7 +147,7 @@ class Client:
 
 def find_key(base_url: str, api_key: str | None) -> str:
     """Empty if there is none."""
-    return (api_key or (os.environ.get("OPENAI_API_KEY", "") if is_openai(base_url) else "")).strip()
+    return (api_key or (read_variable("OPENAI_API_KEY") if is_openai(base_url) else "")).strip()
 
 
 def is_openai(base_url: str) -> bool:

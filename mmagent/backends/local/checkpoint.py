@@ -34,6 +34,7 @@ from mmagent.backends.local.latent import LatentSetup, find_latent
 from mmagent.backends.local.policy import LocalPolicy
 from mmagent.config import read_config
 from mmagent.errors import InputError, MMAgentError, require_extra
+from mmagent.paths import user_path
 from mmagent.protocol import profile
 from mmagent.settings import Settings
 
@@ -160,7 +161,7 @@ def _merging_error(tuned: Any) -> float:
 
 
 def _expanded(name: str) -> str:
-    return str(Path(name).expanduser()) if name.startswith("~") else name
+    return str(user_path(name)) if name.startswith("~") or "\\" in name else name
 
 
 def _find_adapter(name: str) -> Path:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from mmagent.json_text import unique_keys
+from mmagent.paths import user_path
 from mmagent.scoring import Scorer
 
 T = TypeVar("T")
@@ -97,7 +98,7 @@ def _inside_the_workspace(name: str) -> str:
 
 def beside_the_task(name: object, info: ValidationInfo) -> Path:
     assert info.context
-    path: Path = info.context["folder"] / Path(str(name).replace("\\", "/")).expanduser()
+    path: Path = user_path(str(name), info.context["folder"])
     if not path.is_file():
         raise ValueError(f"{path}: no such file")
     return path

@@ -211,3 +211,13 @@ def test_categories_that_differ_only_in_case_are_one_subset(tmp_path):
 def test_a_path_may_keep_the_quotes_that_windows_copies_with_it(task_of, tmp_path):
     save(tmp_path / "été/a.png", png(GREEN))
     assert colours(task_of(row(image='"Été\\a.png"'), "q.csv")) == [GREEN]
+
+
+def test_each_folder_is_listed_once_however_many_rows_look_in_it(tmp_path, monkeypatch):
+    for number in range(40):
+        save(tmp_path / f"{number % 20}/{number}.png", png())
+    table = save_rows(tmp_path / "q.csv", *(row(image=f"{number}.png") for number in range(40)))
+    listed, iterdir = [], type(tmp_path).iterdir
+    monkeypatch.setattr(type(tmp_path), "iterdir", lambda folder: listed.append(folder) or iterdir(folder))
+    assert [task.images[0].stem for task in open_dataset(table)] == [str(number) for number in range(40)]
+    assert len(listed) == len(set(listed)) >= 20
