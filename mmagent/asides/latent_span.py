@@ -5,6 +5,8 @@ from typing import Literal
 
 OPEN, CLOSE = "<latent>", "</latent>"
 """How the anchors are written in a turn's text."""
+LINK_FILE = "hybrid_link.json"
+"""Marks the folder of a model or adapter that thinks in such spans."""
 
 Exit = Literal["natural", "forced", "cut_off"]
 
@@ -22,6 +24,8 @@ class LatentSpan:
     """The mean cosine between the steps and those tokens."""
     intervention: str | None = None
     """How the steps were tampered with, if they were."""
+    donor: str | None = None
+    """After a swap, the words that the other item's steps were trained to stand for."""
     kind: Literal["latent_span"] = "latent_span"
 
     @property
@@ -32,4 +36,5 @@ class LatentSpan:
         facts = [f"{self.steps} latent step{'s' * (self.steps != 1)}", _ENDINGS[self.exit]]
         facts += [f"cosine {self.similarity:.2f} to these tokens"] * bool(self.steps)
         facts += [f"intervention: {self.intervention}"] * bool(self.intervention)
+        facts += [f'from an item that thought "{(self.donor or "").strip()}"'] * bool(self.donor)
         return f"{self.text.strip()}\n({', '.join(facts)})".strip()

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from mmagent.asides.latent_span import LINK_FILE
 from mmagent.errors import InputError, MMAgentError, require_extra
 from mmagent.policy import Policy
 from mmagent.protocol.profile import Profile, load_profile
@@ -46,6 +49,8 @@ def choose_model(settings: Settings) -> ModelChoice:
     if settings.base_url:
         from mmagent.backends.endpoint import EndpointPolicy
 
+        if linked := next(filter(_has_link, (settings.adapter, settings.model, settings.profile)), None):
+            raise InputError(f"--base-url: {linked} thinks in latent steps, which need a local model")
         if settings.adapter:
             raise InputError(
                 "--adapter works with local models only. Have the server load it (vLLM: --lora-modules), "
@@ -101,3 +106,9 @@ def choice_of(checkpoint: "Checkpoint") -> ModelChoice:
         checkpoint.saved_profile,
         checkpoint.facts,
     )
+
+
+def _has_link(name: str | None) -> bool:
+    with suppress(OSError, RuntimeError):  # a name need not be a possible path
+        return name is not None and (Path(name).expanduser() / LINK_FILE).is_file()
+    return False

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from mmagent import Agent
-from mmagent.backends.local.link import HybridLink, save_donors
+from mmagent.backends.local.link import Donor, HybridLink, save_donors
 from mmagent.training.latent.start import spare_ids
 
 
@@ -28,7 +28,8 @@ def linked_model(tiny_model, tmp_path_factory):
         torch.nn.init.normal_(link.input_anchors, std=0.2)
         torch.nn.init.normal_(link.head_anchors, std=3)
         link.save(folder)
-        save_donors(folder, [0.2 * torch.randn(steps, link.config.width) for steps in (2, 3)])
+        spans = [0.2 * torch.randn(steps, link.config.width) for steps in (2, 3)]
+        save_donors(folder, [Donor(f"In {len(span)} steps.", span) for span in spans])
         return folder
 
     return build

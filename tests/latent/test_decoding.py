@@ -156,13 +156,16 @@ def first_span(folder, **options):
         trace, replies = play(agent.policy)
         assert_equals_a_full_pass(agent.policy.model, trace)
         assert {span.intervention for span in spans_of(replies)} <= {options.get("intervene")}
+        for span in spans_of(replies):
+            if span.intervention == "swap" and span.exit != "cut_off":
+                assert f'from an item that thought "In {span.steps} steps."' in span.describe()
         steps = replies[0].asides[0].steps if trace.latents else 0
         return list(trace.latents.values())[:steps], agent.policy.model.get_input_embeddings().weight
 
 
 def test_each_intervention_feeds_what_it_says(linked_model):
     folder = linked_model("qwen3_5")
-    (own, table), donors = first_span(folder), load_donors(folder, 32)
+    (own, table), donors = first_span(folder), [each.latents for each in load_donors(folder, 32)]
     fed = {name: first_span(folder, intervene=name)[0] for name in ("swap", "mean", "shuffle", "snap", "ban")}
     assert any(torch.equal(torch.stack(fed["swap"]), donor) for donor in donors)
     assert all(torch.allclose(step, torch.cat(donors).mean(0)) for step in fed["mean"])
@@ -190,6 +193,10 @@ def test_latent_options_are_refused_where_there_can_be_no_latent_steps(tiny_mode
         load(tiny_model("qwen3_vl"), intervene="ban")
     with serve(lambda _: Reply({})) as server, pytest.raises(InputError, match=r"--latent-max: .*endpoint"):
         load("any", base_url=f"{server.url}/v1", latent_max=3)
+    for option in ("model", "adapter", "profile"):  # a server would load the weights, and not the link
+        options = {"model": "any", option: str(linked_model("qwen3_vl"))}
+        with serve(lambda _: Reply({})) as server, pytest.raises(InputError, match="thinks in latent steps"):
+            load(**options, base_url=f"{server.url}/v1")
     with pytest.raises(InputError, match="--latent-min: 5 is more than"):
         load(linked_model("qwen3_vl"), latent_min=5, latent_max=3)
 

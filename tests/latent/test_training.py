@@ -7,9 +7,10 @@ from safetensors.torch import load_file
 
 from mmagent import InputError
 from mmagent.asides import LatentSpan
-from mmagent.backends.local.link import DONORS, WEIGHTS, HybridLink
+from mmagent.backends.local.link import DONORS, WEIGHTS, HybridLink, load_donors
 from mmagent.backends.local.tokens import TokenTrace
 from mmagent.training.data.demonstration import transcript
+from mmagent.training.data.sources import read_demonstrations
 from mmagent.training.latent.run import train_latent
 from mmagent.training.latent.trainer import LatentTrainer
 from mmagent.training.merge import merge
@@ -20,7 +21,7 @@ from mmagent.trajectory import Trajectory
 from tests.latent.conftest import load
 from tests.latent.test_decoding import full_pass
 from tests.pictures import noise
-from tests.tiny_models import ARCHITECTURES
+from tests.tiny_models import ARCHITECTURES, build
 from tests.training import test_rl
 from tests.training.conftest import CROP, demonstrate
 from tests.training.rl_setup import write_questions
@@ -47,14 +48,19 @@ def rows(out):
     return list(read_shards(sorted((out / "examples/training").glob("*.arrow"))))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "tied"])
 def test_enough_passes_train_on_what_an_unrolled_span_gives(tiny_model, data, tmp_path, architecture):
     """With rates of nearly zero the saved weights are those that the loss was computed with."""
     options = ["trainer.max_steps=1", "trainer.learning_rate=1e-12", "latent.joint_learning_rate=1e-12"]
     options += ["latent.compress=8", "latent.passes=6", "trainer.gradient_checkpointing=true"]
-    out = train(tiny_model(architecture), data, tmp_path, *options)
+    if architecture == "tied":  # as in Qwen's smaller models, whose head is their embedding table
+        base = build("qwen3_vl", tmp_path / "base", tie_word_embeddings=True)
+    else:
+        base = tiny_model(architecture)
+    out = train(base, data, tmp_path / "out", *options)
     link, surprise, weight = HybridLink.load(out).requires_grad_(False), 0, 0
     ids = link.config
+    assert ids.tied == (architecture == "tied")
     with load(None, adapter=out) as agent:
         model, encoder = agent.policy.model, agent.policy.encoder
         for number, row in enumerate(rows(out)):
@@ -85,6 +91,7 @@ def test_a_trained_model_thinks_in_latent_steps_and_still_does_when_merged(tiny_
             [step] = agent.ask("And this?", [noise(64, 128, 1)]).steps
         assert step.text == "<think><latent></latent></think><answer>cat</answer>"
         assert [(span.steps, span.exit) for span in step.asides] == [(5, "natural")]
+    assert [donor.words for donor in load_donors(out, 32)] == ["Aha. I see a cat."]
     assert "Last link loss" in (out / "README.md").read_text()
 
 
@@ -157,6 +164,8 @@ def test_data_that_cannot_teach_latent_steps_is_refused(tiny_model, data, tmp_pa
     )
     with pytest.raises(InputError, match="own: its latent steps hold no words"):
         train(model, tmp_path / "own", tmp_path / "out")
+    with pytest.raises(InputError, match="own: its latent steps hold no words"):
+        next(read_demonstrations(tmp_path / "own")).load()  # as `data check` and `data export` do
 
 
 @pytest.mark.parametrize("name", built_in("latent"))

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from mmagent.backends.local.link import HybridLink, save_donors
+from mmagent.backends.local.link import Donor, HybridLink, save_donors
 from mmagent.errors import InputError
+from mmagent.training.batches import IGNORED
 from mmagent.training.latent.objective import Batch, Objective
 from mmagent.training.processes import by_first_process
 from mmagent.training.recipe import Latent
@@ -133,13 +134,15 @@ class LatentTrainer(FeatureTrainer):
         return [torch.cat(column) for column in zip(*pairs, strict=True)]
 
     @torch.no_grad()
-    def _donors(self) -> list[torch.Tensor]:
+    def _donors(self) -> list[Donor]:
         """The first span of each of a few rows."""
         donors, config = [], self._link.config
         for batch in islice(self._rows_with_spans(), _DONORS):
             ids = batch["input_ids"][0].tolist()
             steps = ids.index(config.close_id) - ids.index(config.open_id) - 1
-            donors.append(self._own_latents(self.model, batch, min(steps, _DONOR_PASSES))[:steps])
+            latents = self._own_latents(self.model, batch, min(steps, _DONOR_PASSES))[:steps]
+            words = batch["words"][:steps]
+            donors.append(Donor(self._tokenizer.decode(words[words != IGNORED].tolist()), latents))
         return donors
 
     def _rows_with_spans(self) -> Iterator[Batch]:

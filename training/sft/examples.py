@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 import datasets
 import pyarrow as pa
 
-from mmagent.asides import LatentSpan
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
 from mmagent.backends.local.families import Family
@@ -123,9 +122,6 @@ class ExampleWriter:
     def _row(self, demonstration: Demonstration, images: Path) -> dict[str, Any] | str:
         """Or why the demonstration, though sound, is left out."""
         trajectory = demonstration.load()
-        steps = [step for exchange in (*trajectory.earlier, trajectory) for step in exchange.steps]
-        if any(isinstance(aside, LatentSpan) for step in steps for aside in step.asides):
-            raise InputError(f"{demonstration.where}: its latent steps hold no words to learn")
         entries = transcript(trajectory, self.profile, self._tools(trajectory))
         trace = tokenize(entries, self.encoder)
         if len(trace.ids) > self.recipe.max_length:

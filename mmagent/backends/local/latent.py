@@ -14,7 +14,7 @@ import torch
 from torch.nn.functional import normalize
 
 from mmagent.asides.latent_span import CLOSE, OPEN, Exit, LatentSpan
-from mmagent.backends.local.link import CONFIG, HybridLink, load_donors
+from mmagent.backends.local.link import CONFIG, Donor, HybridLink, load_donors
 from mmagent.backends.local.tokens import TokenTrace
 from mmagent.errors import InputError
 from mmagent.protocol.parser import is_thinking
@@ -31,7 +31,7 @@ class LatentSetup:
     min_steps: int
     max_steps: int
     intervene: str | None
-    donors: Sequence[torch.Tensor]
+    donors: Sequence[Donor]
     """Only for the interventions that need them."""
 
     @property
@@ -43,12 +43,8 @@ def find_latent(settings: Settings, folders: Sequence[Path]) -> LatentSetup | No
     """From the first of `folders` that has a link."""
     folder = next((folder for folder in folders if (folder / CONFIG).is_file()), None)
     if folder is None:
-        for flag in [
-            f"--{n}".replace("_", "-")
-            for n in ("latent_exit", "latent_min", "latent_max", "intervene")
-            if getattr(settings, n)
-        ]:
-            raise InputError(f"{flag}: {folders[0]} has no {CONFIG}; `mmagent train latent` makes one")
+        if flags := settings.latent_flags:
+            raise InputError(f"{flags[0]}: {folders[0]} has no {CONFIG}; `mmagent train latent` makes one")
         return None
     link = HybridLink.load(folder).requires_grad_(False)
     most = settings.latent_max or max(link.config.max_steps, settings.latent_min or 1)
@@ -69,8 +65,8 @@ class LatentMode:
         self.ids = setup.link.config
         self._table = model.get_input_embeddings().weight
         self._lengths = torch.linalg.vector_norm(self._table, dim=-1).float().clamp(min=1e-6)
-        self._donors = [donor.to(model.device) for donor in setup.donors]
-        self._mean = torch.cat(self._donors).mean(0) if self._donors else None
+        self._donors = [Donor(words, latents.to(model.device)) for words, latents in setup.donors]
+        self._mean = torch.cat([each.latents for each in self._donors]).mean(0) if self._donors else None
 
     def is_open(self, trace: TokenTrace) -> bool:
         return trace.ids[-1] in (self.ids.open_id, self.ids.slot_id)
@@ -116,8 +112,9 @@ class LatentMode:
             if places:
                 cosines, tokens = self._nearest(torch.stack([trace.latents[place] for place in places]))
                 reading, similarity = decode(tokens.tolist()), round(float(cosines.mean()), 3)
-            ending = next(endings, "cut_off")
-            spans.append(LatentSpan(reading, len(places), ending, similarity, self._setup.intervene))
+            ending, intervention = next(endings, "cut_off"), self._setup.intervene
+            donor = self._donor(trace, opened + 1).words if intervention == "swap" else None
+            spans.append(LatentSpan(reading, len(places), ending, similarity, intervention, donor))
         return tuple(spans)
 
     def _extend(self, trace: TokenTrace, latent: torch.Tensor, wants_to_close: bool) -> Exit | None:
@@ -125,7 +122,7 @@ class LatentMode:
         start = next(place for place in range(end, 0, -1) if trace.ids[place - 1] == self.ids.open_id)
         steps, most = end - start, setup.max_steps
         if setup.intervene == "swap":
-            donor = _dice(trace, start).choice(self._donors)
+            donor = self._donor(trace, start).latents
             latent, most, wants_to_close = donor[steps % len(donor)], min(most, len(donor)), False
         natural = wants_to_close and steps >= setup.min_steps
         if not natural and steps < most:
@@ -137,6 +134,9 @@ class LatentMode:
             trace.latents |= {to: trace.latents[order[index - 1]] for index, to in enumerate(order)}
         trace.read([self.ids.close_id])
         return "natural" if natural else "forced"
+
+    def _donor(self, trace: TokenTrace, start: int) -> Donor:
+        return _dice(trace, start).choice(self._donors)
 
     def _cosines(self, latents: torch.Tensor) -> torch.Tensor:
         directions = normalize(latents, dim=-1).to(self._table.dtype)

@@ -4,18 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
 import torch
-from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from pydantic import NonNegativeInt, PositiveInt
 from torch import nn
 
+from mmagent.asides.latent_span import LINK_FILE
 from mmagent.errors import InputError
-from mmagent.files import read_config, write_atomically, write_json
+from mmagent.files import write_atomically, write_json
+from mmagent.formats import read_stored, validated
 
 FORMAT = 1
-CONFIG, WEIGHTS, DONORS = "hybrid_link.json", "hybrid_link.safetensors", "hybrid_donors.safetensors"
+CONFIG, WEIGHTS, DONORS = LINK_FILE, "hybrid_link.safetensors", "hybrid_donors.safetensors"
 FILES = (WEIGHTS, DONORS, CONFIG)
 
 
@@ -36,6 +38,14 @@ class LinkConfig:
     @property
     def anchor_ids(self) -> list[int]:
         return [self.open_id, self.close_id]
+
+
+class Donor(NamedTuple):
+    """A span of a training item, for interventions to put in place of the model's own."""
+
+    words: str
+    """What the demonstration said there."""
+    latents: torch.Tensor  # [steps, width]
 
 
 class HybridLink(nn.Module):
@@ -80,14 +90,7 @@ class HybridLink(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        stored = read_config(folder / CONFIG)
-        if stored.get("format") != FORMAT:
-            raise InputError(f"{folder / CONFIG}: format {stored.get('format')!r} needs a newer mmagent")
-        try:
-            config = TypeAdapter(LinkConfig).validate_python(stored)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"{folder / CONFIG}: {first['loc'][0]}: {first['msg'].lower()}") from None
+        config = validated(LinkConfig, read_stored(folder / CONFIG, FORMAT), folder / CONFIG)
         with torch.device("meta"):
             link = cls(config)
         try:
@@ -97,22 +100,21 @@ class HybridLink(nn.Module):
         return link.float()
 
 
-def save_donors(folder: Path, spans: Sequence[torch.Tensor]) -> None:
-    """Spans [steps, width] of a few training items, for interventions to put in place of the model's own."""
-    named = {f"{number:03}": span.half().cpu() for number, span in enumerate(spans)}
+def save_donors(folder: Path, donors: Sequence[Donor]) -> None:
+    named = {f"{number:03} {donor.words}": donor.latents.half().cpu() for number, donor in enumerate(donors)}
     write_atomically(folder / DONORS, safetensors.torch.save(named))
 
 
-def load_donors(folder: Path, width: int) -> list[torch.Tensor]:
-    spans: list[torch.Tensor] = []
+def load_donors(folder: Path, width: int) -> list[Donor]:
+    donors: list[Donor] = []
     with suppress(OSError, safetensors.SafetensorError):
         named = safetensors.torch.load((folder / DONORS).read_bytes())
-        spans = [named[name].float() for name in sorted(named)]
-    if not spans or any(span.shape[1:] != (width,) or not len(span) for span in spans):
+        donors = [Donor(name.partition(" ")[2], named[name].float()) for name in sorted(named)]
+    if not donors or any(latents.shape[1:] != (width,) or not len(latents) for _, latents in donors):
         raise InputError(
             f"--intervene: {folder / DONORS} is missing or damaged; finished training leaves one"
         )
-    return spans
+    return donors
 
 
 def copy_link(source: Path, folder: Path) -> None:

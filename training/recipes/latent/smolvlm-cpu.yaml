@@ -8,6 +8,7 @@ latent:
   compress: 6
   span_weight: 1.0
   passes: 3
+  link_steps: 600
 trainer:
   learning_rate: 3.0e-4
   num_train_epochs: 2
