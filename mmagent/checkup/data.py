@@ -16,6 +16,6 @@ def read_rows(source: str) -> str:
     tasks = list(islice(dataset, _ROWS))
     images, first = sum(len(task.images) for task in tasks), tasks[0]
     return (
-        f"{dataset.name}: read {len(tasks)} rows and {images} images. "
+        f"{dataset.name}: read {len(tasks)} row(s) and {images} image(s). "
         f"The first asks {first.question[:60]!r}, and expects {' | '.join(first.answers)[:60]!r}"
     )

@@ -25,7 +25,7 @@ TOLERANCE = {torch.float32: 0.005, torch.float16: 0.1, torch.bfloat16: 0.1}
 _TOKENS_A_TURN = 24
 
 
-class Comparison:
+class EngineTrial:
     def __init__(self, agent: Agent) -> None:
         assert isinstance(agent.policy, LocalPolicy)
         self._agent, self._model, self._fingerprint = agent, agent.policy.model, agent.policy.fingerprint

@@ -86,9 +86,9 @@ class Checkup:
             yield check("log-probs", partial(endpoint.log_probs, agent))
             yield check("sampling", partial(endpoint.sampling, agent))
             return
-        from mmagent.checkup.engine import Comparison
+        from mmagent.checkup.engine import EngineTrial
 
-        comparison = Comparison(agent)
-        yield check("engine", comparison.own_engine)
+        trial = EngineTrial(agent)
+        yield check("engine", trial.own_engine)
         if self.vllm_url:
-            yield check("vllm", partial(comparison.vllm_server, self.vllm_url))
+            yield check("vllm", partial(trial.vllm_server, self.vllm_url))

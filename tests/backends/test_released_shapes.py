@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from mmagent import Agent, InputError
-from mmagent.checkup.engine import Comparison
+from mmagent.checkup.engine import EngineTrial
 from tests.tiny_models import build
 
 # Several key heads, heads wider than their share of the model, and one table for input and output.
@@ -23,7 +23,7 @@ HYBRID = {
 )
 def test_the_engine_agrees_with_a_plain_pass(architecture, shape, tmp_path):
     with Agent.load(build(architecture, tmp_path, **shape), tools=[], device="cpu", dtype="float32") as agent:
-        assert "batches of 3" in Comparison(agent).own_engine()
+        assert "batches of 3" in EngineTrial(agent).own_engine()
 
 
 def test_a_checkpoint_saved_without_its_template_says_so(tiny_model, tmp_path):

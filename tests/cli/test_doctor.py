@@ -9,7 +9,7 @@ import torch
 
 from mmagent import Agent
 from mmagent.checkup import Checkup
-from mmagent.checkup.engine import Comparison
+from mmagent.checkup.engine import EngineTrial
 from mmagent.checkup.findings import check
 from mmagent.settings import Settings
 from tests.loopback import Reply, serve
@@ -177,13 +177,13 @@ def test_a_local_model_is_checked_without_its_weights(tiny_model):
 
 
 def test_a_local_model_is_run_then_freed_then_trained(tiny_model, monkeypatch):
-    models, compare = [], Comparison.__init__
+    models, compare = [], EngineTrial.__init__
 
-    def note_the_model(comparison, agent):
+    def note_the_model(trial, agent):
         models.append(weakref.ref(agent.policy.model))
-        compare(comparison, agent)
+        compare(trial, agent)
 
-    monkeypatch.setattr(Comparison, "__init__", note_the_model)
+    monkeypatch.setattr(EngineTrial, "__init__", note_the_model)
     monkeypatch.setattr(gc, "collect", lambda collect=gc.collect: (collect(), models.append(models[0]())))
     found = examine(model=tiny_model("qwen3_vl"), device="cpu", dtype="float32", max_turn_tokens=8)
     assert [found[name].status for name in ("boxes", "engine", "training")] == ["warn", "ok", "ok"], found
@@ -194,7 +194,7 @@ def test_a_local_model_is_run_then_freed_then_trained(tiny_model, monkeypatch):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_engine_agrees_in_a_batch_and_ahead_of_itself(tiny_model, architecture):
     with load(tiny_model(architecture)) as agent:
-        found = Comparison(agent).own_engine()
+        found = EngineTrial(agent).own_engine()
     assert f"batches of 3, {0 if architecture == 'qwen3_5' else 7} tokens guessed" in found
 
 
@@ -204,14 +204,14 @@ def test_a_wrong_position_does_not_pass(tiny_model, monkeypatch):
 
     monkeypatch.setattr("mmagent.backends.local.decoder.Row.advance", forget_the_position)
     with load(tiny_model("qwen3_vl")) as agent:
-        finding = check("engine", Comparison(agent).own_engine)
+        finding = check("engine", EngineTrial(agent).own_engine)
     assert (finding.status, "--lookahead 0" in finding.detail) == ("FAIL", True)
 
 
 def test_a_vllm_server_passes_only_with_the_models_own_log_probs(tiny_model, synced, monkeypatch):  # noqa: F811
     folder = tiny_model("qwen3_vl")
     with load(folder) as agent, vllm(folder) as ((_, option), generated):
-        trial = lambda: Comparison(agent).vllm_server(option.partition("=")[2])  # noqa: E731
+        trial = lambda: EngineTrial(agent).vllm_server(option.partition("=")[2])  # noqa: E731
         other_model = check("vllm", trial)
         # The stand-in reports one log-prob for every token, as a model with a blank head would.
         agent.policy.model.lm_head.weight.data.zero_()
