@@ -1,5 +1,6 @@
 """A turn that speculation proposed, and what became of it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -20,6 +21,8 @@ Reason = Literal[
     "no_room",
     "failed",
 ]
+
+_THOUGHT = re.compile(r"\A.*?</think(?:ing)?>\s*(?=\S)", re.DOTALL)
 
 _REASONS: Mapping[Reason, str] = {
     "verified": "the verifier passed it",
@@ -69,4 +72,5 @@ class Draft:
         verdict = f"By the {self.author} model; {_REASONS[self.reason]}"
         if self.score is not None and self.threshold is not None:
             verdict += f" (score {self.score:.2f}, threshold {self.threshold:.2f})"
-        return f"{verdict}." if self.accepted else f"{verdict}: {self.text}"
+        # A thought can run to pages, and would bury the action that was turned down.
+        return f"{verdict}." if self.accepted else f"{verdict}: {_THOUGHT.sub('', self.text)}"

@@ -71,6 +71,7 @@ def test_python_runs_only_once_accepted_even_with_prefetch(threshold, printed, l
     assert trajectory.steps[1].observation.results[0].text.strip() == printed
     assert (draft.label, draft.score) == (f"Draft {label}", 1.5)
     assert ("'draft'" in draft.describe()) == (label == "redone")
+    assert "<think>" not in draft.describe()
     assert ("'draft'" in json.dumps(big.bodies[-1])) == (label == "accepted")
 
 
