@@ -1,13 +1,9 @@
-"""The main text of a web page, text file or PDF, and the parts of it that bear on a question."""
+"""The main text of a web page, text file or PDF."""
 
 import base64
 import codecs
-import math
 import os
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +17,6 @@ MAX_BYTES = 100 << 20
 MAX_SECONDS = 60.0
 MAX_TEXT_CHARS = 5_000_000
 MAX_TITLE_CHARS = 200
-PASSAGE_CHARS = 500
-GAP = "[...]"
 
 _UNLABELLED = ("", "application/octet-stream", "binary/octet-stream")
 _TEXT_TYPE = re.compile(r"text/.+|application/(.+\+)?(json|xml|yaml|x-ndjson)")
@@ -31,10 +25,6 @@ _CHARSET = re.compile(r"""(?:charset|encoding)\s*=\s*["']?([\w-]{1,30})""", re.I
 # Browsers read these labels as their supersets, and pages rely on it.
 _SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932"}
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_TERM = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_BREAKS = (("\n",), (". ", "? ", "! ", "。"), (" ",))
 
 _workers = Workers(Path(__file__).with_name("extract_worker.py"), min(4, os.cpu_count() or 1))
 
@@ -61,35 +51,6 @@ def one_line(text: str, max_chars: int) -> str:
     """Untrusted text with no line breaks or control codes."""
     line = " ".join(_CONTROLS.sub("", text).split())
     return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
-
-
-def relevant_parts(text: str, question: str, max_chars: int) -> str:
-    """At most `max_chars` of `text`: the passages that best match `question`, in order, with gaps marked."""
-    if len(text) <= max_chars:
-        return text
-    overhead = len(GAP) + 2
-    room = max_chars - overhead
-    if room <= 2 * overhead:
-        return text[:max_chars]
-    passages = list(_passages(text, min(PASSAGE_CHARS, room - overhead)))
-    scores = _scores(passages, question)
-    best = max(range(len(passages)), key=scores.__getitem__)
-    # An answer often sits beside the words that match, and the opening says what the page is.
-    padded = [0.0, *scores, 0.0]
-    worth = [score + 0.3 * max(padded[i], padded[i + 2]) for i, score in enumerate(scores)]
-    chosen: set[int] = set()
-    for i in sorted(range(len(passages)), key=lambda i: (i != best, i != 0, -worth[i])):
-        cost = len(passages[i]) + (0 if i == 0 or i - 1 in chosen else overhead)
-        if cost > room:
-            break
-        chosen.add(i)
-        room -= cost
-    runs = [""] if 0 in chosen else [GAP, ""]
-    for i in sorted(chosen):
-        runs[-1] += passages[i]
-        if i + 1 not in chosen and i + 1 < len(passages):
-            runs += [GAP, ""]
-    return "\n".join(run.strip() for run in runs if run.strip())
 
 
 def _read(content: bytes, content_type: str) -> tuple[str, str]:
@@ -119,36 +80,6 @@ def _decode(content: bytes, content_type: str) -> str:
                 if name not in ("punycode", "idna"):  # no page uses them, and they take quadratic time
                     return content.decode(_SUPERSETS.get(name, name), "replace")
     return content.decode(encoding, "replace")
-
-
-def _passages(text: str, size: int) -> Iterator[str]:
-    """Pieces that join to give `text`, cut at a line, sentence or word where possible."""
-    start = 0
-    while len(text) - start > size:
-        cuts = (max(text.rfind(mark, start + size // 3, start + size) for mark in marks) for marks in _BREAKS)
-        end = next((cut + 1 for cut in cuts if cut > 0), start + size)
-        yield text[start:end]
-        start = end
-    yield text[start:]
-
-
-def _terms(text: str) -> Iterator[str]:
-    """Word stems without accents, and character pairs for scripts that have no spaces."""
-    plain = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold())))
-    for run, word in _TERM.findall(plain):
-        if word:
-            yield word.removesuffix("s")[:6] if word.isalpha() else word
-        else:
-            yield from (run[i : i + 2] for i in range(max(1, len(run) - 1)))
-
-
-def _scores(passages: list[str], question: str) -> list[float]:
-    """BM25, without its length term: the passages are about equally long."""
-    wanted = set(_terms(question))
-    counts = [Counter(term for term in _terms(passage) if term in wanted) for passage in passages]
-    spread = Counter(term for count in counts for term in count)
-    rarity = {term: math.log(1 + (len(passages) - n + 0.5) / (n + 0.5)) for term, n in spread.items()}
-    return [sum(rarity[term] * n / (n + 1.2) for term, n in count.items()) for count in counts]
 
 
 def _parse(kind: str, text: str) -> tuple[str, str]:

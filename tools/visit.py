@@ -5,8 +5,9 @@ from mmagent.fetch import fetch, parse_url
 from mmagent.settings import Settings
 from mmagent.stop import Stop
 from mmagent.tools.base import Tool, ToolContext
-from mmagent.tools.extract import extract, relevant_parts
+from mmagent.tools.extract import extract
 from mmagent.tools.function import FunctionTool
+from mmagent.tools.relevance import relevant_parts
 from mmagent.tools.search.cache import ResultCache
 from mmagent.tools.search.pacing import paced
 from mmagent.tools.search.results import Item, Results

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from mmagent.errors import ToolError
 from mmagent.tools import extract as extract_module
-from mmagent.tools.extract import GAP, Page, extract, relevant_parts
+from mmagent.tools.extract import Page, extract
+from mmagent.tools.relevance import GAP, relevant_parts
 
 FILLER = "The gallery was repainted that year, and the roof was mended.\n"
 ARTICLE = f"""<!doctype html><html><head><title>The  Blue Vase</title><script>track("me")</script></head>
