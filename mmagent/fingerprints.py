@@ -7,12 +7,12 @@ from typing import Any
 _INCIDENTAL = ("address", "version")
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[str, Any], prefix: str = "", separator: str = " ") -> dict[str, Any]:
     """Nested settings under names like `model adapter name`, less those that cannot affect a result."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{name} ")
+            flat |= flatten(value, prefix + name + separator, separator)
         elif name not in _INCIDENTAL and value is not None:
             flat[prefix + name] = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
     return flat

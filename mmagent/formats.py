@@ -1,6 +1,7 @@
 """Reading the files that mmagent itself wrote. Each carries a version; docs/compatibility.md lists them."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,9 @@ from mmagent.errors import InputError
 from mmagent.files import MAX_CONFIG_BYTES, read_text
 
 T = TypeVar("T")
+
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+"""Making one is slow, so each is made once, when first needed."""
 
 
 def check_format(where: object, found: object, newest: int) -> None:
@@ -41,9 +45,3 @@ def validated(kind: type[T], values: object, where: object) -> T:
         key, cause = ".".join(map(str, first["loc"])), first["msg"]
         raise InputError(f"{where}: damaged at {key}: {cause[0].lower()}{cause[1:]}") from None
     return result
-
-
-@cache
-def adapter(kind: Any) -> TypeAdapter[Any]:
-    """Making one is slow, so each is made once, when first needed."""
-    return TypeAdapter(kind)

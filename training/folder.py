@@ -11,6 +11,7 @@ from typing import Any
 
 from mmagent.errors import InputError
 from mmagent.files import write_atomically, write_json
+from mmagent.fingerprints import flatten
 from mmagent.folders import read_marker
 from mmagent.formats import read_stored
 from mmagent.protocol.profile import Profile
@@ -93,19 +94,13 @@ class RunFolder:
 
     def _changes(self, wanted: Mapping[str, Any]) -> dict[str, str]:
         """In words, by key."""
-        before, now = _flatten(read_stored(self.path / RECORD, FORMAT)), _flatten(wanted)
+        stored = read_stored(self.path / RECORD, FORMAT)
+        before, now = (flatten(each, separator=".") for each in (stored, wanted))
         return {
             key: f"{key.removeprefix('recipe.')} was {before.get(key)!r:.40}, now {now.get(key)!r:.40}"
             for key in sorted(before.keys() | now.keys())
             if before.get(key) != now.get(key) and not _HARMLESS.match(key)
         }
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat
 
 
 def _sizes(checkpoint: Path) -> list[bytes]:
