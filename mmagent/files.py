@@ -47,8 +47,9 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         partial.replace(path)
     except OSError as error:
-        if error.errno and error.filename in (None, str(partial)):
+        if error.errno and (error.filename2 or error.filename) in (None, str(partial)):
             error.filename = str(path)
+            del error.filename2
         raise
     finally:
         _remove(partial)
