@@ -88,7 +88,7 @@ def _parse(text: str, suffix: str, skip_blank: bool) -> object:
     root = loader.get_single_node()
     if skip_blank and isinstance(root, yaml.MappingNode):
         root.value = [(key, node) for key, node in root.value if node.start_mark.index < node.end_mark.index]
-    return root and loader.construct_document(root)  # type: ignore[no-untyped-call]
+    return root and loader.construct_document(root)
 
 
 class _SpelledFloat(float):
@@ -111,7 +111,7 @@ class _CarefulLoader(yaml.SafeLoader):
         self._values = 0
         self._sizes: dict[yaml.Node | None, int] = {}
 
-    def compose_node(self, parent: Any, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         """Counts as it goes, since aliases let a small file stand for a huge or endless value."""
         before, is_alias = self._values, self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)

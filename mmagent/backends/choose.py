@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from mmagent.asides.latent_span import LINK_FILE
 from mmagent.errors import InputError, MMAgentError, require_extra
+from mmagent.paths import user_path
 from mmagent.policy import Policy
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import check_templates
@@ -110,5 +110,5 @@ def choice_of(checkpoint: "Checkpoint") -> ModelChoice:
 
 def _has_link(name: str | None) -> bool:
     with suppress(OSError, RuntimeError):  # a name need not be a possible path
-        return name is not None and (Path(name).expanduser() / LINK_FILE).is_file()
+        return name is not None and (user_path(name) / LINK_FILE).is_file()
     return False

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mmagent.protocol.calls import CALL_SHAPE, CallError, read_bare_call, read_calls, resolve_call
+from mmagent.protocol.inert import PROTOCOL_TAGS
 from mmagent.types import Action, Answer, Malformed, Step, ToolCall, ToolSpec
 
 CALL_CLOSINGS = ("</code>", "</tool_call>")
 MAX_CALLS_PER_TURN = 8
 
 _OPENING = re.compile(r"<(code|tool_call|answer|tool_response|think)(?:(?<=think)ing)?>")
+_TAG = re.compile("|".join(sorted(PROTOCOL_TAGS)))
+_LONGEST_TAG = max(map(len, PROTOCOL_TAGS))
 _THOUGHT_START = re.compile(r"<think(?:ing)?>")
 _THOUGHT_END = re.compile(r"</think(?:ing)?>")
 _FENCE_OPENING = re.compile(r"\s*```[ \t]*(?:(?:[\w+-]+[ \t]*)?\r?\n|python3?[ \t]+)?")
@@ -45,6 +48,12 @@ def parse_turn(text: str, tools: Sequence[ToolSpec] = (), truncated: bool = Fals
         return _read_action(text, start, thought, tools, truncated)
     except CallError as error:
         return Turn(thought, _CUT_OFF if truncated and not error.end else Malformed(str(error)), error.end)
+
+
+def completes_tag(text: str, new: int) -> bool:
+    """Whether a tag ends in the last `new` characters. Only then need a growing turn be parsed again."""
+    recent = text[-new - _LONGEST_TAG :]
+    return any(tag.end() > len(recent) - new for tag in _TAG.finditer(recent))
 
 
 def is_thinking(text: str) -> bool:

@@ -28,7 +28,7 @@ Coords = Literal["pixel", "relative", "percent"]
 SCALES = {"relative": 1000, "percent": 100}
 """Where each side of an image ends, in the conventions that ignore its size."""
 
-_Positive = Annotated[int, Field(gt=0)]
+_Positive = Annotated[int, Field(gt=0, lt=2**53)]
 
 # The first pattern found in a model's name or architecture decides.
 _FAMILIES: tuple[tuple[str, Mapping[str, Any]], ...] = (

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmagent.protocol.parser import parse_turn
+from mmagent.protocol.parser import completes_tag, parse_turn
 from mmagent.types import Answer, Malformed, ToolCall, ToolSpec
 
 TOOLS = (
@@ -195,6 +195,14 @@ def test_any_text_parses_and_a_truncated_action_is_closed(text, truncated):
     assert turn.end is None or 0 < turn.end <= len(text)
     if truncated and not isinstance(turn.action, Malformed):
         assert turn.end is not None
+
+
+@seeded
+@given(st.lists(st.sampled_from([*PIECES, " > ", "<b>", f"<tool_call>{SEARCH}"]), max_size=12).map("".join))
+def test_a_growing_turn_first_ends_where_a_tag_is_completed(text):
+    ends = [n for n in range(1, len(text) + 1) if text[n - 1] == ">" and parse_turn(text[:n], TOOLS).end]
+    assert not ends or completes_tag(text[: ends[0]], 1)
+    assert not completes_tag(text + " a > b", 6)
 
 
 LINES = [

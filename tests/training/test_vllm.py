@@ -29,7 +29,7 @@ LOG_PROB = -0.25
 
 
 @contextmanager
-def vllm(model, patch=32, markers=0, extra_ids=(), **settings):
+def vllm(model, patch=32, markers=0, extra_ids=(), opening="", **settings):
     tokenizer, generated = AutoTokenizer.from_pretrained(model), []
 
     def render(body):
@@ -43,7 +43,7 @@ def vllm(model, patch=32, markers=0, extra_ids=(), **settings):
         generated.append(body)
         seed, cropped = body["sampling_params"]["seed"], "bbox" in tokenizer.decode(body["token_ids"])
         text = answer(("cat", "dog")[seed % 2]) if cropped else call("crop", bbox=[0, 0, 90, 90])
-        ids = tokenizer.encode(f"{text} and it runs on", add_special_tokens=False)
+        ids = tokenizer.encode(f"{opening}{text} and it runs on", add_special_tokens=False)
         ids = ids[: config["model_config"]["max_model_len"] - len(body["token_ids"])]
         content = [{"token": f"token_id:{token}", "logprob": LOG_PROB, "top_logprobs": []} for token in ids]
         return {"choices": [{"token_ids": ids, "logprobs": {"content": content}}]}
@@ -146,6 +146,16 @@ def test_a_server_that_reads_other_prompt_ids_is_refused(tiny_model, tmp_path, s
     questions.write_text("question,answer\nWhat purrs?,cat\nWhat barks?,dog\n")
     with vllm(model, extra_ids=[7]) as (options, _), pytest.raises(InputError, match="other prompt ids"):
         train(model, questions, tmp_path / "out", *options)
+
+
+def test_an_image_token_from_the_server_never_enters_the_trace(tiny_model, synced):
+    checkpoint = find_checkpoint(Settings(model=str(tiny_model("qwen3_vl")), device="cpu"))
+    with vllm(checkpoint.name, opening="Look<|image_pad|>") as ((_, option), _):
+        image_token = checkpoint.config.image_token_id
+        engine = partial(VllmEngine, open_server(option.partition("=")[2], 0), image_token)
+        policy = LocalPolicy(checkpoint.load_model(), checkpoint.family, checkpoint.fingerprint, engine)
+        with closing(policy):
+            assert complete(policy, "Hi").text == "Look"
 
 
 def test_a_turn_ends_where_the_servers_context_does(tiny_model, synced):

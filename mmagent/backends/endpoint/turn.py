@@ -12,7 +12,7 @@ from mmagent.backends.endpoint.client import DONE, EndpointError
 from mmagent.errors import redact
 from mmagent.policy import Alternatives, Reply, Sampling
 from mmagent.protocol.inert import defuse
-from mmagent.protocol.parser import CALL_CLOSINGS
+from mmagent.protocol.parser import CALL_CLOSINGS, completes_tag
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ KEEP_CALLS = (
 
 # No token is this long on average, so a reply past it comes from a server that ignores the limit.
 _CHARS_PER_TOKEN_AT_MOST = 64
+_PIECES_IN_A_TAG = 16  # at worst, one for each character
 _ANYTHING_BUT_A_CALL = re.compile(r"\s*(?!<code>|<tool_call>)\S.{16}", re.DOTALL)
 _THOUGHT_END = re.compile("</think>")
 
@@ -112,7 +113,7 @@ class StreamedTurn:
         if new:
             self._pieces.append(new)
         self._length += len(new)
-        if ">" in new:
+        if ">" in new and completes_tag("".join(self._pieces[-_PIECES_IN_A_TAG:]), len(new)):
             self._end = self._certain_end("".join(self._pieces))
         return new
 
