@@ -41,11 +41,11 @@ class Message:
     reword: "Callable[[Any], Message] | None" = field(default=None, compare=False, repr=False)
     """Gives the same content in another `Profile`'s words, for a second model."""
 
-    def with_note(self, note: str) -> "Message":
+    def with_note(self, note: str, separator: str = "\n\n") -> "Message":
         """With a paragraph added, in every wording. A message of its own would break many templates."""
         reword = self.reword
-        noted = (lambda profile: reword(profile).with_note(note)) if reword else None
-        return replace(self, parts=[*self.parts, f"\n\n{note}"], reword=noted)
+        noted = (lambda profile: reword(profile).with_note(note, separator)) if reword else None
+        return replace(self, parts=[*self.parts, separator + note], reword=noted)
 
 
 @dataclass(frozen=True)

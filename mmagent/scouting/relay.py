@@ -174,11 +174,4 @@ def _question_in(reply: Reply, scene: Scene) -> str:
 
 
 def _with_note(message: Message, note: str) -> Message:
-    if not note:
-        return message
-    reword = message.reword
-    return replace(
-        message,
-        parts=[*message.parts, f"\n{note}"],
-        reword=reword and (lambda profile: _with_note(reword(profile), note)),
-    )
+    return message.with_note(note, "\n") if note else message

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -157,10 +157,11 @@ def _cell(pipeline: Pipeline, pair: tuple[str, str], run: Run, arm: Arm, folder:
     summary = summarize(run)
     drafts = list(_asides(run, "draft"))
     rates = _hand_off_rates(run) if pipeline == "scout" else _draft_rates(drafts)
+    # A run's usage holds both roles' tokens, but for those of a guess.
+    uncounted = drafts if run.manifest.model.get("speculation", {}).get("mode") == "guess" else []
 
     def tokens(kind: str) -> float:
-        """A run's usage holds a scout's tokens, but not a drafter's."""
-        return float(summary.usage[kind] + sum(draft[kind] for draft in drafts)) / summary.attempts
+        return float(summary.usage[kind] + sum(draft[kind] for draft in uncounted)) / summary.attempts
 
     unanswered = sum(record.prediction is None and not record.error for record in run)
     return Cell(
@@ -190,7 +191,8 @@ def _draft_rates(drafts: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     own = [draft for draft in drafts if draft["author"] == "small"]
     counts = {
         "drafts accepted": sum(draft["accepted"] for draft in own),
-        "drafts invalid": sum(draft["reason"] in ("malformed", "unknown", "failed") for draft in own),
+        "drafts invalid": sum(draft["reason"] in ("malformed", "unknown") for draft in own),
+        "drafter failed": sum(draft["reason"] == "failed" for draft in own),
     }
     return {name: count / max(len(own), 1) for name, count in counts.items()}
 
@@ -201,9 +203,14 @@ def _asides(run: Run, kind: str) -> Iterator[Mapping[str, Any]]:
             yield from (aside for aside in step["asides"] if aside["kind"] == kind)
 
 
-def _notes(runs: Iterable[Run]) -> Iterator[str]:
+def _notes(runs: Sequence[Run]) -> Iterator[str]:
     """What is true of every cell is said once, and the rest is left to each cell's own report."""
     summaries = [summarize(run) for run in runs]
     yield from (note for note in summaries[0].notes if all(note in each.notes for each in summaries))
     if errors := sum(each.errors for each in summaries):
         yield f"Attempts with an error, in all cells: {errors:,}. --retry-failed runs them again."
+    if failed := sum(draft["reason"] == "failed" for run in runs for draft in _asides(run, "draft")):
+        yield (
+            f"Turns that the verifier took alone, as the drafter failed: {failed:,}. "
+            "To run such a cell again, delete its folder."
+        )

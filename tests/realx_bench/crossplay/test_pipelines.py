@@ -10,7 +10,7 @@ from mmagent.realx_bench.crossplay import cross_pipeline, open_players
 from mmagent.settings import Settings
 from mmagent.stop import Stop, Stopped
 from tests.realx_bench.quiz import number_in, quiz, write_quiz
-from tests.scripted import answer, call, endpoint, text_of
+from tests.scripted import answer, call, endpoint, events, refusal, text_of
 
 ITEMS = 4
 
@@ -143,3 +143,25 @@ def test_the_command_crosses_drafters_and_verifiers(mmagent, tmp_path):
     cells = json.loads((tmp_path / "out/summary.json").read_text())["matrices"][0]["cells"]
     assert [cell["score"]["value"] for cell in cells] == [1, 1, 0, 0]
     assert all(cell["rates"]["drafts accepted"] == 1 for cell in cells)
+
+
+@pytest.mark.parametrize("mode", ["dualspec", "gate", "guess"])
+def test_a_drafters_tokens_count_once(tmp_path, mode):
+    reply = events(answer(0), usage={"prompt_tokens": 100, "completion_tokens": 7})
+    with endpoint(lambda body: reply) as server:
+        settings = Settings(base_url=server.base_url, tools=("crop",), speculate=mode)
+        with open_players(["model"], settings) as players:
+            (matrix,) = cross_pipeline("draft", players, quiz(tmp_path, 1), tmp_path / "out").matrices
+    assert len(server.bodies) > 1
+    assert matrix.cells[0].tokens_read == 100 * len(server.bodies)
+
+
+def test_a_drafter_that_is_down_is_not_taken_for_a_bad_one(tmp_path):
+    replies = iter([refusal(400, "Overloaded")])
+    with endpoint(lambda body: next(replies, answer(0))) as server:
+        settings = Settings(base_url=server.base_url, tools=("crop",), speculate="gate")
+        with open_players(["model"], settings) as players:
+            results = cross_pipeline("draft", players, quiz(tmp_path, 1), tmp_path / "out")
+    rates = results.matrices[0].cells[0].rates
+    assert (rates["drafter failed"], rates["drafts invalid"]) == (1, 0)
+    assert any("the drafter failed: 1." in note for note in results.notes)
