@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from mmagent.files import write_atomically
+from mmagent.fingerprints import adapter_name
 from mmagent.images import Picture, encode, shrink
 from mmagent.realx_bench.report.templating import template
 from mmagent.realx_bench.report.trajectory import TOOL_TITLES, render_outcome, render_trajectory
@@ -45,13 +46,13 @@ def model_name(fingerprint: Mapping[str, Any]) -> str:
     """Without its owner or folder. A fingerprint from an opened trace can hold anything."""
     name, adapter = (
         clip(Path(str(fingerprint.get("name", "an unknown model"))).name, 80),
-        _adapter(fingerprint),
+        adapter_name(fingerprint),
     )
     return f"{name} + {clip(adapter, 40)}" if adapter else name
 
 
 def expectation(fingerprint: Mapping[str, Any]) -> str:
-    adapter = _adapter(fingerprint)
+    adapter = adapter_name(fingerprint)
     untuned = not adapter and fingerprint["name"].startswith("HuggingFaceTB/SmolVLM")
     return _EXPECTATIONS["starter" if adapter == "starter" else "untuned" if untuned else "other"]
 
@@ -66,8 +67,3 @@ def picture_url(folder: Path, picture: Picture, longest_side: int = LONGEST_SIDE
     if not file.exists():
         write_atomically(file, encode(shrink(picture.pixels, longest_side), "JPEG", quality=88))
     return file_url(file)
-
-
-def _adapter(fingerprint: Mapping[str, Any]) -> str:
-    adapter = fingerprint.get("adapter")
-    return str(adapter.get("name", "")) if isinstance(adapter, Mapping) else ""

@@ -1,10 +1,21 @@
-"""Telling whether two runs were made the same way, and how they differ."""
+"""Naming what made a run, and telling how two runs differ."""
 
 from collections.abc import Mapping
 from typing import Any
 
 # A server may move, and mmagent may be upgraded, without changing what is measured.
 _INCIDENTAL = ("address", "version")
+
+
+def adapter_name(model: Mapping[str, Any]) -> str:
+    """Empty if there is none. A fingerprint from an opened trace can hold anything."""
+    adapter = model.get("adapter")
+    return str(adapter.get("name", "")) if isinstance(adapter, Mapping) else ""
+
+
+def model_title(model: Mapping[str, Any]) -> str:
+    adapter = adapter_name(model)
+    return f"{model['name']} + {adapter}" if adapter else str(model["name"])
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "", separator: str = " ") -> dict[str, Any]:

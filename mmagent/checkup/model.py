@@ -11,6 +11,7 @@ from mmagent.checkup import pictures
 from mmagent.checkup.findings import Caution
 from mmagent.errors import MMAgentError, ToolError
 from mmagent.events import Finished, TurnEnded
+from mmagent.fingerprints import model_title
 from mmagent.protocol.profile import Coords, Profile
 from mmagent.tools.crop import crop_tool, to_pixels
 
@@ -20,7 +21,7 @@ _BOX = re.compile(r"[\[(]\s*" + r"\s*,\s*".join([r"(\d{1,5}(?:\.\d+)?)"] * 4) + 
 
 
 def describe(fingerprint: Mapping[str, Any], profile: Profile) -> str:
-    return f"{fingerprint['name']}, {profile.name} profile, {profile.coords} boxes"
+    return f"{model_title(fingerprint)}, {profile.name} profile, {profile.coords} boxes"
 
 
 def answers(agent: Agent) -> str:

@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 
 from mmagent.cli.console import out, printable
+from mmagent.fingerprints import model_title
 from mmagent.realx_bench.comparison import Comparison
 from mmagent.realx_bench.records import ERROR_KINDS
 from mmagent.realx_bench.report.wording import (
@@ -31,7 +32,7 @@ MAX_OTHER_SUBSETS = 20
 
 
 def print_summary(summary: Summary) -> None:
-    out.print(printable(f"{summary.model['name']} on {summary.data.name}"), style="bold")
+    out.print(printable(f"{model_title(summary.model)} on {summary.data.name}"), style="bold")
     out.print(_paper_table(summary))
     if quoted := summary.quoted:
         out.print(f"Quoted from {quoted.source} ({quoted.setting}). {quoted.warning}\n", style="dim")

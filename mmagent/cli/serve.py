@@ -13,6 +13,7 @@ from mmagent.cli.console import err, out, printable
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.waiting import stop_on_signal
 from mmagent.errors import require_extra
+from mmagent.fingerprints import model_title
 from mmagent.settings import BUDGETS, HAND_OFF, LATENT, MODEL, SPECULATION, Settings, options_in
 
 _FOR_TOOLS_TOO = {"coords", "max_pixels", "max_seconds"}
@@ -51,7 +52,7 @@ def serve(
             warning = f"Anyone who can reach this port can use the agent and its tools. Set {KEY_VARIABLE}."
             err.print(warning, style="yellow")
         tools = ", ".join(tool.spec.name for tool in agent.tools) or "none"
-        err.print(printable(f"Model: {agent.policy.fingerprint['name']}. Tools: {tools}."), style="dim")
+        err.print(printable(f"Model: {model_title(agent.policy.fingerprint)}. Tools: {tools}."), style="dim")
         url = f"http://[{address}]:{port}/v1" if ":" in address else f"http://{address}:{port}/v1"
         out.print(f"Serving {name!r} at {url} {'with a key' if key else 'with no key'}. Ctrl-C stops it.")
         api = Api(agent, name=name, key=key, concurrency=concurrency, queue=queue, closing=stop)

@@ -5,6 +5,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from mmagent.fingerprints import model_title
 from mmagent.realx_bench.report import wording
 
 
@@ -30,4 +31,5 @@ def _environment() -> Environment:
     for name in ("percent", "signed", "span", "signed_span", "duration", "subset_title", "clip"):
         environment.filters[name] = getattr(wording, name)
     environment.filters["commas"] = "{:,.0f}".format
+    environment.filters["model_title"] = model_title
     return environment

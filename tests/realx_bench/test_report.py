@@ -4,7 +4,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from mmagent import ServiceError
-from mmagent.realx_bench import evaluate
+from mmagent.cli.scores import print_summary
+from mmagent.realx_bench import evaluate, summarize
 from mmagent.realx_bench.report import page as report_page
 from tests.realx_bench.quiz import agent_of, number_in, quiz, solver
 from tests.scripted import answer
@@ -96,6 +97,14 @@ def test_markup_stays_text_and_the_page_fits_a_phone(show, report):
         assert MARKUP in page.locator(".item").nth(number).locator(".mm-trajectory").inner_text()
     assert page.title() == f"{MARKUP} on quiz.jsonl"
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_title_names_the_adapter_on_the_page_and_in_the_terminal(tmp_path, capsys):
+    agent = agent_of(solver(), "base")
+    agent.policy.fingerprint["adapter"] = {"name": "tuned", "revision": "0"}
+    print_summary(summarize(evaluate(agent, quiz(tmp_path, 1), tmp_path / "run")))
+    assert capsys.readouterr().out.startswith("base + tuned on quiz.jsonl")
+    assert "<h1>base + tuned <span>" in (tmp_path / "run/report.html").read_text()
 
 
 def test_a_large_run_keeps_a_trajectory_of_each_outcome_and_names_the_rest(show, tmp_path, monkeypatch):
