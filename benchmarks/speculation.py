@@ -1,16 +1,14 @@
 """Speculation against the large model alone. Run it again to resume.
 
 `prefetch` and `endpoints` use scripted models on loopback, with simulated latencies, and take under a minute.
-`models` and `timing` use real weights: the starter drafts for a briefly tuned SmolVLM2-500M.
+`tune`, `models` and `timing` use real weights: the starter drafts for a briefly tuned SmolVLM2-500M.
 `timing` needs idle cores.
 """
 
 import argparse
 import json
 import random
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,10 +25,14 @@ from mmagent.backends.choose import choose_model, choose_partner
 from mmagent.calibration import calibrate
 from mmagent.cli.waiting import show_progress
 from mmagent.realx_bench import Run, evaluate, open_dataset
-from mmagent.realx_bench.loading import LazyPolicy
+from mmagent.realx_bench.datasets import Dataset
+from mmagent.realx_bench.loading import LazyPolicy, wake
+from mmagent.realx_bench.practice import expert_agent, synthesize
+from mmagent.realx_bench.practice.truth import FAMILY_TOOLS
 from mmagent.realx_bench.statistics import paired
 from mmagent.settings import Settings
 from mmagent.speculation.choose import PairChoice
+from mmagent.speculation.dualspec import DualSpec
 from mmagent.speculation.verifier import Verdict
 from mmagent.tools.builtin import make_tools
 from mmagent.trajectory import FILE_NAME, read_record
@@ -41,7 +43,7 @@ from tests import loopback
 from tests.scripted import endpoint, text_of
 from tests.speculation.support import purpose, turns, verdict
 
-PARTS = ("prefetch", "endpoints", "models", "timing")
+PARTS = ("prefetch", "endpoints", "tune", "models", "timing")
 
 # Scripted models, with simulated latencies.
 
@@ -164,37 +166,39 @@ def endpoints() -> list[dict]:
 
 LARGE_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 FAMILIES = ("glance", "arithmetic", "search")  # finding tags takes far more than a brief tune
-CALIBRATION_ITEMS, TEST_ITEMS, TIMED_ITEMS = 24, 36, 6
+ITEMS = {"train": 135, "validation": 24, "test": 48}
+TIMED_ITEMS, BATCH = 6, 16
+BRIEF_TUNE = ("num_train_epochs=1", "gradient_accumulation_steps=2", "learning_rate=8.0e-4", "save_steps=10")
 
 
-def command(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "mmagent", *map(str, arguments)], check=True, stdout=sys.stderr)
-
-
-def subset(practice: Path, folder: Path, split: str, count: int | None = None) -> Path:
-    rows = map(json.loads, (practice / f"{split}.jsonl").read_text().splitlines())
-    kept = [row for row in rows if row["family"] in FAMILIES][:count]
-    (folder / "images").mkdir(parents=True, exist_ok=True)
-    for row in kept:
-        shutil.copy(practice / row["image"], folder / row["image"])
-    (folder / f"{split}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in kept))
-    return folder / f"{split}.jsonl"
-
-
-def tune(practice: Path, folder: Path) -> Path:
-    command("data", "collect", practice, "--expert", "--mistakes", 0.1, "--out", folder / "traces")
-    run, rows = (
-        Run.open(folder / "traces"),
-        subset(practice, folder / "sets", "train").read_text().splitlines(),
+def draw(practice: Path) -> dict[str, Dataset]:
+    synthesize(
+        practice, **{split: count * len(FAMILY_TOOLS) // len(FAMILIES) for split, count in ITEMS.items()}
     )
-    wanted = {json.loads(row)["id"] for row in rows}
-    for record in (record for record in run if record.id in wanted):
-        shutil.copytree(run.trajectory_folder(record), folder / "lessons" / record.id, dirs_exist_ok=True)
-    options = ("--model", LARGE_MODEL, "--data", folder / "lessons", "--out", folder / "large")
-    command(
-        "train", "sft", "smolvlm-cpu", *options, "trainer.gradient_accumulation_steps=3", "vary_tools=false"
+    splits = {}
+    for split in ITEMS:
+        rows = (practice / f"{split}.jsonl").read_text().splitlines(keepends=True)
+        kept = practice / f"{split}-{len(FAMILIES)}-families.jsonl"
+        kept.write_text("".join(row for row in rows if json.loads(row)["family"] in FAMILIES))
+        splits[split] = open_dataset(kept)
+    return splits
+
+
+def tune(folder: Path, lessons: Dataset) -> None:
+    from mmagent.training.recipe import load_recipe
+    from mmagent.training.sft.run import train_sft
+
+    with expert_agent(folder / "practice") as expert:
+        evaluate(expert, lessons, folder / "traces")
+    recipe = load_recipe(
+        "smolvlm-cpu",
+        ["vary_tools=false", *(f"trainer.{each}" for each in BRIEF_TUNE)],
+        model=LARGE_MODEL,
+        data=str(folder / "traces"),
+        out=str(folder / "large"),
     )
-    return folder / "large"
+    with show_progress() as progress:
+        train_sft(recipe, progress)
 
 
 def drafts_in(run: Run) -> list[list[dict]]:
@@ -208,12 +212,26 @@ def rejection_rate(run: Run) -> float:
     return reasons["doubted"] / (reasons["doubted"] + reasons["verified"])
 
 
+@dataclass(frozen=True)
+class Coin:
+    """DualSpec with a coin for its verifier. The threshold is the share that it rejects."""
+
+    dualspec: DualSpec
+    lossless = False
+
+    def turn(self, large, small, sampling, stop):
+        scene = sampling.scene
+        toss = random.Random(f"{scene.images['image_1'].digest} {len(scene.steps)}").random()
+        method = replace(self.dualspec, verify=lambda *_: Verdict(toss, said_yes=False))
+        return method.turn(large, small, sampling, stop)
+
+
 class Arms:
     NAMES = ("large", "small", "dualspec", "random", "gate")
 
-    def __init__(self, folder: Path, practice: Path, adapter: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.large = Settings(adapter=str(adapter), index=practice / "index")
+        self.large = Settings(adapter=str(folder / "large"), index=folder / "practice/index")
         self.pair = replace(self.large, draft_adapter="starter")
 
     def agent(self, name: str) -> Agent:
@@ -228,14 +246,10 @@ class Arms:
         return Agent(LazyPolicy(choice), make_tools(settings), choice.profile(settings), settings)
 
     def _random(self, settings: Settings):
-        """DualSpec with a coin for its verifier, which rejects as often as the real one did."""
-        rate, dice = rejection_rate(Run.open(self.folder / "runs" / "dualspec")), random.Random(0)
+        rate = rejection_rate(Run.open(self.folder / "runs" / "dualspec"))
         large, (small, small_profile) = choose_model(settings), choose_partner(settings, "draft")
         pair = PairChoice(large, small, large.profile(settings), small_profile)
-        method = replace(
-            pair.dualspec(settings, rate), verify=lambda *_: Verdict(dice.random(), said_yes=False)
-        )
-        return pair.using(method, mode="random", threshold=rate)
+        return pair.using(Coin(pair.dualspec(settings, rate)), mode="random", threshold=rate)
 
 
 def figures(name: str, run: Run, baseline: Run) -> dict:
@@ -258,25 +272,28 @@ def figures(name: str, run: Run, baseline: Run) -> dict:
     }
 
 
-def models(arms: Arms, validation: Path, test: Path) -> dict:
-    with show_progress() as progress:
-        findings = calibrate(
-            arms.pair, open_dataset(validation), arms.folder / "calibration", progress=progress
-        )
+def models(arms: Arms, validation: Dataset, test: Dataset) -> dict:
+    from shared_features import shared_features
+
     runs = {}
-    for name in arms.NAMES:
-        with arms.agent(name) as agent, show_progress() as progress:
-            runs[name] = evaluate(agent, open_dataset(test), arms.folder / "runs" / name, progress=progress)
+    with shared_features(arms.folder / "features"), show_progress() as progress:
+        options = {"concurrency": BATCH, "progress": progress}
+        findings = calibrate(arms.pair, validation, arms.folder / "calibration", **options)
+        for name in arms.NAMES:
+            with arms.agent(name) as agent:
+                runs[name] = evaluate(agent, test, arms.folder / "runs" / name, **options)
     return {"calibration": asdict(findings)} | {
         name: figures(name, run, runs["large"]) for name, run in runs.items()
     }
 
 
-def timing(arms: Arms, test: Path) -> dict:
+def timing(arms: Arms, test: Dataset) -> dict:
     """Mean seconds an item, one at a time with the arms interleaved, after an item that warms each up."""
-    tasks, seconds = list(open_dataset(test)), {name: [] for name in arms.NAMES}
+    tasks, seconds = list(test), {name: [] for name in arms.NAMES}
     with ExitStack() as stack:
         agents = {name: stack.enter_context(closing(arms.agent(name))) for name in arms.NAMES}
+        for agent in agents.values():
+            wake(agent)
         for task in [tasks[-1], *tasks[:TIMED_ITEMS]]:
             for name, agent in agents.items():
                 seconds[name].append(round(agent.ask(task.question, task.images).usage.seconds, 2))
@@ -292,31 +309,27 @@ def main() -> None:
         "folder", type=Path, nargs="?", help="Where real models' runs go. Without it, none are run."
     )
     parser.add_argument("--parts", nargs="+", choices=PARTS)
-    parser.add_argument("--practice", type=Path, help="A practice set. Default: draw one.")
-    parser.add_argument("--adapter", type=Path, help="The large model's adapter. Default: train one.")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     parts = options.parts or (PARTS if options.folder else PARTS[:2])
+    if set(parts) & set(PARTS[:2]):
+        research(0, 0, {"warm-up": {}})  # prefetch would hide the first visit's imports, and gain unfairly
     result = {
         part: measure()
         for part, measure in (("prefetch", prefetch), ("endpoints", endpoints))
         if part in parts
     }
-    if {"models", "timing"} & set(parts):
+    if set(parts) & set(PARTS[2:]):
         if not options.folder:
-            parser.error("models and timing need a folder")
-        folder, practice = options.folder.resolve(), options.practice
-        if not practice:
-            practice = folder / "practice"
-            command("data", "synth", "--out", practice, "--train", 150, "--validation", 60, "--test", 300)
-        arms = Arms(folder, practice, options.adapter or tune(practice, folder))
-        test = subset(practice, folder / "sets", "test", TEST_ITEMS)
+            parser.error("real models need a folder")
+        folder = options.folder.resolve()
+        splits, arms = draw(folder / "practice"), Arms(folder)
+        if "tune" in parts:
+            tune(folder, splits["train"])
         if "models" in parts:
-            result["models"] = models(
-                arms, subset(practice, folder / "sets", "validation", CALIBRATION_ITEMS), test
-            )
+            result["models"] = models(arms, splits["validation"], splits["test"])
         if "timing" in parts:
-            result["timing"] = timing(arms, test)
+            result["timing"] = timing(arms, splits["test"])
     print(json.dumps(result, indent=None if options.json else 1))
 
 
