@@ -10,7 +10,6 @@ from transformers import set_seed
 
 from mmagent.backends.local.tokens import ChatEncoder
 from mmagent.files import replacing
-from mmagent.realx_bench.runner import Progress
 from mmagent.training.latent.examples import MixedWriter, collate_mixed
 from mmagent.training.latent.start import new_link, spare_ids
 from mmagent.training.latent.trainer import LatentTrainer
@@ -18,6 +17,7 @@ from mmagent.training.processes import by_first_process
 from mmagent.training.recipe import LatentRecipe
 from mmagent.training.sft.run import SftRun
 from mmagent.training.sft.vision import FrozenVision
+from mmagent.types import Progress
 
 MARKED = "marked.jsonl"
 

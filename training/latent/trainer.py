@@ -76,7 +76,7 @@ class LatentTrainer(FeatureTrainer):
         link_loss = objective.link_loss(*objective.pairs(inputs, states, words))
         metrics = self._metrics["train" if self.model.training else "eval"]
         metrics["text_loss"].append(text_loss.item())
-        if conditioned:
+        if conditioned and len(words):  # a batch with no span has no link loss, and not a perfect one
             metrics["link_loss"].append(link_loss.item())
         return text_loss + conditioned * link_loss  # DDP wants a gradient for each parameter, if only zero
 

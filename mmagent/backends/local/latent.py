@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn.functional import normalize
+from torch.nn.functional import linear, normalize
 
 from mmagent.asides.latent_span import CLOSE, OPEN, Exit, LatentSpan
 from mmagent.backends.local.link import CONFIG, Donor, HybridLink, load_donors
@@ -112,7 +112,8 @@ class LatentMode:
             if places:
                 cosines, tokens = self._nearest(torch.stack([trace.latents[place] for place in places]))
                 reading, similarity = decode(tokens.tolist()), round(float(cosines.mean()), 3)
-            ending, intervention = next(endings, "cut_off"), self._setup.intervene
+            ending: Exit = next(endings, "cut_off")
+            intervention = self._setup.intervene
             donor = self._donor(trace, opened + 1).words if intervention == "swap" else None
             spans.append(LatentSpan(reading, len(places), ending, similarity, intervention, donor))
         return tuple(spans)
@@ -140,7 +141,8 @@ class LatentMode:
 
     def _cosines(self, latents: torch.Tensor) -> torch.Tensor:
         directions = normalize(latents, dim=-1).to(self._table.dtype)
-        return torch.nn.functional.linear(directions, self._table).float() / self._lengths
+        cosines: torch.Tensor = linear(directions, self._table).float() / self._lengths
+        return cosines
 
     def _nearest(self, latents: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The cosine and the id of the nearest token that text could hold."""
