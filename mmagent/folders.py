@@ -7,7 +7,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mmagent.errors import InputError, disk_watched
+from mmagent.disk import disk_watched
+from mmagent.errors import InputError
 from mmagent.files import remove_partials
 from mmagent.formats import read_stored
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmagent.agent import Agent
-from mmagent.errors import InputError, ServiceError, as_disk_full, redact
+from mmagent.disk import as_disk_full
+from mmagent.errors import InputError, ServiceError, redact
 from mmagent.files import clean
 from mmagent.policy import complete
 from mmagent.realx_bench.datasets import BadRow

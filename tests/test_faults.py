@@ -18,7 +18,7 @@ from filelock import FileLock
 from mmagent import Trajectory
 from mmagent.backends.endpoint import policy
 from mmagent.cli import main
-from mmagent.errors import DiskFullError
+from mmagent.disk import DiskFullError
 from mmagent.tools.base import ToolContext
 from mmagent.work.snapshots import Snapshots
 from tests.pictures import noise

@@ -6,7 +6,8 @@ from pathlib import Path
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
 from mmagent.backends.local.link import copy_link
-from mmagent.errors import InputError, disk_watched
+from mmagent.disk import disk_watched
+from mmagent.errors import InputError
 from mmagent.files import check_writable, remove_partials, replacing
 from mmagent.settings import Settings
 

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 import torch
 from transformers import TrainerCallback
 
-from mmagent.errors import MMAgentError, disk_watched
+from mmagent.disk import disk_watched
+from mmagent.errors import MMAgentError
 
 T = TypeVar("T")
 

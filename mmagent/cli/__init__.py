@@ -20,7 +20,8 @@ from mmagent.cli.eval import eval_command
 from mmagent.cli.options import with_agent_options
 from mmagent.cli.serve import mcp, serve
 from mmagent.cli.work import work
-from mmagent.errors import InputError, MMAgentError, as_disk_full, disk_watched
+from mmagent.disk import as_disk_full, disk_watched
+from mmagent.errors import InputError, MMAgentError
 from mmagent.settings import HAND_OFF, SPECULATION, options_in
 
 app = typer.Typer(

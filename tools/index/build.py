@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmagent.errors import InputError, UnavailableError, disk_watched
+from mmagent.disk import disk_watched
+from mmagent.errors import InputError, UnavailableError
 from mmagent.images import load_image
 from mmagent.paths import user_path
 from mmagent.tools.index import embedding, sources, store, text

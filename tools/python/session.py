@@ -14,7 +14,8 @@ from typing import Any
 
 from PIL import Image
 
-from mmagent.errors import DiskFullError, ServiceError, ToolError
+from mmagent.disk import DiskFullError
+from mmagent.errors import ServiceError, ToolError
 from mmagent.stop import Stopped
 from mmagent.tools.base import ToolContext
 from mmagent.tools.python.client import MAX_OUTPUT_BYTES, OutputFlood, Server, Worker, WorkerLost
