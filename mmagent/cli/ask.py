@@ -13,6 +13,7 @@ import typer
 from mmagent.cli.console import err, printable
 from mmagent.cli.waiting import stop_on_signal
 from mmagent.errors import MMAgentError
+from mmagent.paths import user_path
 from mmagent.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def ask(
 
     pictures = perceive(question, image, settings)
     if out:
-        check_folder(out)
+        check_folder(out := user_path(out))
     # With --json, stdout holds the object and nothing that a library may print.
     with (
         redirect_stdout(sys.stderr if as_json else sys.stdout),

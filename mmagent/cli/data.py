@@ -145,7 +145,7 @@ def curate(
         raise InputError(
             "curate runs in one process; to use several GPUs, serve the model and pass --base-url"
         )
-    dataset = training_data(data, split)
+    dataset, out = training_data(data, split), user_path(out)
     settings = replace(
         settings, temperature=settings.temperature or 1.0, index=settings.index or dataset.index
     )

@@ -12,6 +12,7 @@ from mmagent.cli import console
 from mmagent.cli.console import printable
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import InputError, require_extra
+from mmagent.paths import user_path
 from mmagent.settings import Settings
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ def export(
     from mmagent.training.data import export as exporting
     from mmagent.training.data.sources import counted, read_demonstrations
 
+    source, out = user_path(source), user_path(out)
     if source.resolve().is_relative_to(out.resolve()):
         raise InputError(f"--out {out}: that would write over the source; choose another folder")
     with resumable(at_once=True), show_progress() as progress:

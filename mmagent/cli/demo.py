@@ -14,6 +14,7 @@ from mmagent.cli.console import err, out
 from mmagent.cli.waiting import show_progress, stop_on_signal
 from mmagent.config import read_variable
 from mmagent.errors import InputError, require_extra
+from mmagent.paths import user_path
 from mmagent.settings import Settings
 from mmagent.stop import Stopped
 
@@ -33,7 +34,7 @@ def demo(
     browser: Annotated[bool, typer.Option(help="Open the page, when run from a desktop's terminal.")] = True,
 ) -> None:
     """Open a web page where you ask about images and watch the agent work."""
-    password = read_variable(PASSWORD_VARIABLE)
+    password, keep = read_variable(PASSWORD_VARIABLE), user_path(keep)
     if login is not None and not (login.strip() and password):
         raise InputError(f"--login needs a user name, and a password in {PASSWORD_VARIABLE}")
     if password and not login:

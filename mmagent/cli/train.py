@@ -149,7 +149,7 @@ def merge(
     from mmagent.training import merge as merging
 
     with resumable(at_once=True):
-        merging.merge(adapter, out, model)
+        merging.merge(adapter, user_path(out), model)
     err.print(printable(f"Saved {out}"))
 
 

@@ -230,8 +230,9 @@ def test_curate_splits_hard_items_by_whether_tools_solve_them(mmagent, tmp_path)
         return answer("yellow" if tries[question, tools] <= solved[question][tools] else "red")
 
     with endpoint(reply) as server:
-        command = ["data", "curate", "questions.jsonl", "--out", "split", "--base-url", server.base_url]
-        done, _ = (mmagent(*command, "--tools", "crop", "--concurrency", 1) for _ in range(2))
+        command = ["data", "curate", "questions.jsonl", "--out=~/split", "--base-url", server.base_url]
+        command += ["--tools", "crop", "--concurrency", 1]
+        done, _ = (mmagent(*command, env={"HOME": str(tmp_path)}) for _ in range(2))
     assert done.returncode == 0, done.stderr
     assert ("easy", True) not in tries
     assert {count for (question, _), count in tries.items() if question in solved} == {8}
