@@ -4,12 +4,11 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
 
 from mmagent.agent import Agent
 from mmagent.errors import InputError
@@ -28,11 +27,9 @@ from mmagent.realx_bench.run import Run
 from mmagent.scoring import Scorer
 from mmagent.settings import Settings
 from mmagent.stop import Stop, Stopped
+from mmagent.types import Progress
 
 log = logging.getLogger(__name__)
-
-Progress: TypeAlias = Callable[[str, int, int | None], object]
-"""Gets a stage's name, how much of it is done, and its total if that is known."""
 
 MAX_PROBLEMS_SHOWN = 10
 

@@ -53,7 +53,7 @@ def transcript(
     """What the loop would say under `profile`, around the turns of `trajectory`, with `tools` on offer."""
     prompts = Prompts(profile, trajectory.tools if tools is None else tools, trajectory.images)
     entries: Transcript = [system] if (system := prompts.system()) else []
-    for exchange in (*trajectory.earlier, trajectory):
+    for exchange in trajectory.exchanges:
         entries.append(
             prompts.question(exchange.question, exchange.inputs, trajectory.harness.get("max_turns") == 1)
         )
@@ -111,7 +111,7 @@ def _validate(trajectory: Trajectory) -> None:
     if trajectory.answer is None:
         raise InputError(f"it ends without an answer ({trajectory.stop_reason})")
     named = {picture.parent for picture in trajectory.images.values() if picture.parent}
-    for exchange in (*trajectory.earlier, trajectory):
+    for exchange in trajectory.exchanges:
         named.update(exchange.inputs)
         for number, step in enumerate(exchange.steps, 1):
             if any(isinstance(aside, LatentSpan) for aside in step.asides):

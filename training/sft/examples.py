@@ -114,8 +114,7 @@ class ExampleWriter:
         """Users switch tools off, so the model should meet prompts that lack those it does not need."""
         if not self.recipe.vary_tools:
             return trajectory.tools
-        exchanges = (*trajectory.earlier, trajectory)
-        used = {call.name for exchange in exchanges for step in exchange.steps for call in step.calls}
+        used = {call.name for step in trajectory.all_steps for call in step.calls}
         dice = random.Random(f"{trajectory.task_id} {trajectory.question}")
         return [spec for spec in trajectory.tools if spec.name in used or dice.random() < 0.7]
 
