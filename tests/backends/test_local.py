@@ -14,6 +14,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from mmagent import Agent, InputError, ServiceError, Stop
 from mmagent.backends.local.attention import choose_attention
 from mmagent.backends.local.checkpoint import find_checkpoint
+from mmagent.backends.local.decoder import Decoder, Row
 from mmagent.backends.local.hardware import choose_default_model, choose_dtype
 from mmagent.backends.local.policy import LocalPolicy
 from mmagent.images import load_image
@@ -379,6 +380,24 @@ def test_a_batch_that_runs_out_of_memory_goes_on_in_smaller_ones(agent):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda number: play(agent.policy, number).ids, range(4))) == alone
     assert refused
+
+
+@torch.inference_mode()
+def test_a_row_that_overflowed_does_not_spoil_the_next_in_its_place(tiny_model):
+    checkpoint = find_checkpoint(Settings(model=str(tiny_model("qwen3_vl")), device="cpu", dtype="float32"))
+    decoder, rows = Decoder(checkpoint.load_model(), checkpoint.family), [Row(), Row(), Row()]
+    for row, length in zip(rows, (30, 20, 5), strict=True):
+        row.trace.read(range(length))
+        decoder.prefill(row)
+        row.trace.write(1, 0.0)
+    longest, overflowed, newcomer = rows
+    for layer in overflowed.cache.layers:
+        layer.keys, layer.values = layer.keys * torch.inf, layer.values * torch.inf
+    decoder.join(longest)
+    decoder.join(overflowed)
+    decoder.leave(overflowed)
+    decoder.join(newcomer)
+    assert decoder.step([[], []]).isfinite().all()
 
 
 def test_a_stream_dropped_on_the_engines_own_thread_does_not_hang_it(tiny_model):

@@ -74,6 +74,8 @@ class _AttentionRows(DynamicLayer):
             self.keys, self.values = own.keys[:0], own.values[:0]
         self._reserve(row + 1, length + 1)
         self.keys[row, :, :length], self.values[row, :, :length] = own.keys[0], own.values[0]
+        # An earlier row may have left a NaN here, which no mask hides.
+        self.keys[row, :, length:] = self.values[row, :, length:] = 0
 
     def leave(self, row: int, length: int, last: int) -> DynamicLayer:
         own = DynamicLayer()
