@@ -71,6 +71,9 @@ class Draft:
     def describe(self) -> str:
         verdict = f"By the {self.author} model; {_REASONS[self.reason]}"
         if self.score is not None and self.threshold is not None:
-            verdict += f" (score {self.score:.2f}, threshold {self.threshold:.2f})"
+            # The gate's confidences crowd just under 1.
+            apart = (n for n in range(2, 9) if round(self.score, n) != round(self.threshold, n))
+            digits = next(apart, 2)
+            verdict += f" (score {self.score:.{digits}f}, threshold {self.threshold:.{digits}f})"
         # A thought can run to pages, and would bury the action that was turned down.
         return f"{verdict}." if self.accepted else f"{verdict}: {_THOUGHT.sub('', self.text)}"

@@ -81,7 +81,7 @@ def _describe(found: "Findings") -> Iterator[str]:
         yield "\n  Threshold  Answered alone  Right in all"
     for point in found.gate_curve:
         chosen = "  <" if point.threshold == found.gate.threshold else ""
-        yield f"  {point.threshold:9.4f}  {point.answered:14}  {point.right:12}{chosen}"
+        yield f"  {point.threshold:9.6f}  {point.answered:14}  {point.right:12}{chosen}"
 
 
 def _cut(cut: "Cut") -> str:
@@ -89,7 +89,7 @@ def _cut(cut: "Cut") -> str:
         return "No threshold: no draft got as far as a score, or the server gives no log-probs."
     share = cut.rejected / cut.scored
     return (
-        f"Threshold {cut.threshold:.4g} rejects {cut.rejected} of {cut.scored} scored drafts ({share:.0%})."
+        f"Threshold {cut.threshold:.6g} rejects {cut.rejected} of {cut.scored} scored drafts ({share:.0%})."
     )
 
 

@@ -1,9 +1,14 @@
 """Faults in a draft that can be seen without asking a model."""
 
+import re
+
 from mmagent.asides.draft import Reason
 from mmagent.errors import ToolError
 from mmagent.policy import Scene
 from mmagent.types import Action, Answer, Malformed, ToolCall
+
+# A stop or a question mark with no word after it belongs to the sentence.
+_END_OF_LINK = r"/?(?![\w/%=&-]|[.?]\w)"
 
 
 def objection(action: Action, scene: Scene, answers: bool) -> Reason | None:
@@ -43,4 +48,4 @@ def _has_link(call: ToolCall, scene: Scene) -> bool:
         return True
     url = str(call.arguments.get("url", "")).strip()
     seen = [scene.question, *(step.observation.text for step in scene.steps if step.observation)]
-    return bool(url) and any(url in text for text in seen)
+    return bool(url) and any(re.search(re.escape(url) + _END_OF_LINK, text) for text in seen)

@@ -30,11 +30,11 @@ class DualSpec:
 
     def turn(self, large: Seat, small: Seat, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
         worth_drafting = self.answers or (sampling.scene.tools and not sampling.scene.last_turn)
-        drafts = self._speculate(large, small, sampling, stop) if worth_drafting else []
-        if not (drafts and drafts[-1].accepted):
+        drafts, accepted = self._speculate(large, small, sampling, stop) if worth_drafting else ([], None)
+        if accepted is None:
             return (yield from in_full(large, small, drafts, sampling, stop))
-        yield drafts[-1].text
-        return Reply(drafts[-1].text, asides=tuple(drafts))
+        yield accepted.text
+        return Reply(accepted.text, accepted.truncated, asides=tuple(drafts))
 
     def takes_quick_draft(self, turn: Turn, scene: Scene) -> bool:
         """Whether the small model's `turn` gives way to the large model's draft without reasoning."""
@@ -45,15 +45,17 @@ class DualSpec:
             and len(turn.thought) < self.long_thought
         )
 
-    def _speculate(self, large: Seat, small: Seat, sampling: Sampling, stop: Stop) -> list[Draft]:
-        """All drafting is done on forks, which the seats adopt only if the last draft is accepted."""
+    def _speculate(
+        self, large: Seat, small: Seat, sampling: Sampling, stop: Stop
+    ) -> tuple[list[Draft], Reply | None]:
+        """The drafts, and the last as a reply if it is accepted. Only then do the seats adopt their forks."""
         scene, drafts = sampling.scene, []
         with ExitStack() as forks:
             try:
                 small_fork = forks.enter_context(small.fork(stop))
                 reply = small_fork.write(sampling, stop)
             except DRAFTER_FAILURES as failure:
-                return [failed_draft(failure)]
+                return [failed_draft(failure)], None
             large_fork = forks.enter_context(large.fork(stop))
             draft, turn = Draft(reply.text, "small", False, "intuitive"), read(reply, scene)
             try:
@@ -72,7 +74,7 @@ class DualSpec:
                     small.adopt(small_fork)
                 else:
                     small.credit(draft.text)
-        return [*drafts, draft]
+        return [*drafts, draft], reply if draft.accepted else None
 
     def _judge(self, draft: Draft, turn: Turn, large: Seat, scene: Scene, stop: Stop) -> Draft:
         if reason := objection(turn.action, scene, self.answers):

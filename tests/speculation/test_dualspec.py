@@ -4,11 +4,15 @@ import math
 import pytest
 
 from mmagent import Agent, Trajectory
+from mmagent.asides import Draft
 from mmagent.errors import InputError
+from mmagent.policy import Scene
+from mmagent.speculation.checks import objection
 from mmagent.speculation.verifier import log_odds
 from mmagent.tools.function import FunctionTool
+from mmagent.types import ToolCall
 from tests.pictures import noise
-from tests.scripted import answer, call, code, endpoint, images_in, refusal, text_of, with_log_probs
+from tests.scripted import answer, call, code, endpoint, events, images_in, refusal, text_of, with_log_probs
 from tests.speculation.support import TOO_LONG, by_turn, large_model, outcomes, pair, purpose, turns, verdict
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -195,3 +199,34 @@ def test_every_setting_shows_in_the_fingerprint():
 def test_settings_that_cannot_work_are_refused(options, message):
     with pytest.raises(InputError, match=message), pair([], [], **options):
         pass
+
+
+def test_a_call_that_the_length_limit_cut_off_does_not_run_with_an_accepted_draft():
+    cut_off = events(call("ask", topic="owls"), "\n<code>\n```python\nprint('half')\n", finish="length")
+    small, large = by_turn(cut_off, answer("x")), large_model(lambda _: answer("large"))
+    with pair(large, small, tools=[*TOOLS, "python"]) as (agent, _, _):
+        trajectory = agent.ask("Owls?")
+    assert outcomes(trajectory)[0] == [("small", "verified")]
+    assert [each.name for each in trajectory.steps[0].calls] == ["ask"]
+
+
+@pytest.mark.parametrize(
+    ("url", "seen"),
+    [
+        *((f"https://a.test{path}", True) for path in ("/page-12", "/notes.pdf", "/x?id=7", "/wiki")),
+        *((f"https://a.test{path}", False) for path in ("/page-1", "/notes", "/x", "")),
+    ],
+)
+def test_the_start_of_a_link_is_not_a_link_that_was_seen(url, seen):
+    question = (
+        "Is https://a.test/page-12, (https://a.test/notes.pdf) or https://a.test/wiki/ https://a.test/x?id=7?"
+    )
+    reason = objection((ToolCall("visit", {"url": url}),), Scene(question), answers=False)
+    assert reason == (None if seen else "unknown")
+
+
+def test_a_score_shows_as_many_digits_as_tell_it_from_the_threshold():
+    assert (
+        "(score 0.9991, threshold 0.9994)" in Draft("", "small", False, "unsure", 0.9991, 0.9994).describe()
+    )
+    assert "(score 1.50, threshold 1.50)" in Draft("", "small", True, "verified", 1.5, 1.5).describe()

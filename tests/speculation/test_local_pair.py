@@ -3,15 +3,17 @@
 import math
 
 import pytest
+import torch
 
 from mmagent import Agent
 from mmagent.errors import InputError
 from mmagent.policy import Message, Sampling
 from mmagent.settings import Settings
 from mmagent.speculation.seat import Seat
+from mmagent.speculation.verifier import QUESTION
 from mmagent.stop import Stop
 from tests.pictures import noise
-from tests.scripted import answer, endpoint
+from tests.scripted import answer, call, endpoint
 from tests.speculation.support import outcomes
 
 
@@ -45,6 +47,30 @@ def test_a_side_question_reads_only_itself_and_leaves_no_trace(tiny_model, archi
         after, without = (go_on(agent.policy, agent.profile, ask_aside) for ask_aside in (True, False))
     assert after.text == without.text
     assert math.isclose(after.alternatives[0][0][1], without.alternatives[0][0][1], abs_tol=1e-4)
+
+
+@pytest.mark.parametrize(("odds", "reason"), [(2.0, "verified"), (-2.0, "doubted")])
+def test_a_local_verifier_scores_by_its_logits_and_then_goes_on_from_the_step_taken(tiny_model, odds, reason):
+    drafted = call("crop", bbox=[0, 0, 500, 500])
+    options = {"tools": "crop", "max_turn_tokens": 6, "max_turns": 2, "dtype": "float32"}
+    with (
+        endpoint(lambda _: drafted) as small,
+        Agent.load(tiny_model("idefics3"), draft_base_url=small.base_url, **options) as agent,
+    ):
+        model, encoder, read = agent.policy.large.model, agent.policy.large.encoder, []
+        words = torch.tensor([*encoder.encode("yes"), *encoder.encode("no")])
+        model.lm_head.register_forward_hook(
+            lambda _, __, logits: logits.index_copy(
+                1, words, torch.tensor([50 + odds, 50]).expand(len(logits), 2)
+            )
+        )
+        submit = agent.policy.large.engine.submit
+        agent.policy.large.engine.submit = lambda turn: (read.append(list(turn.row.trace.ids)), submit(turn))
+        (draft,) = agent.ask("What?", [noise(64, 64)]).steps[0].asides
+    assert (draft.reason, draft.score) == (reason, pytest.approx(odds, abs=1e-4))
+    _, asked, *_, last = map(encoder.decode, read)
+    assert asked.index(drafted) < asked.index(QUESTION)
+    assert (drafted in last, QUESTION in last) == (draft.accepted, False)
 
 
 def test_a_drafter_that_had_to_drop_part_of_a_chat_never_answers_in_it(tiny_model):
