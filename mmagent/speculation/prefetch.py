@@ -66,6 +66,7 @@ class PrefetchingToolbox(Toolbox):
 
         def early_result() -> ToolResult | None:
             result = early.claim(context.images) if early else None
+            context.stop.check()  # the episode may have ended during that wait
             self._used += result is not None
             return result
 
@@ -111,7 +112,7 @@ def _start(tool: FunctionTool, call: ToolCall, context: ToolContext) -> _EarlyCa
                 early.outcome.set_result(
                     session(call.arguments, replace(context, images=images, stop=early.stop))
                 )
-        except Exception as error:  # if the model makes this call, it meets the failure for itself
+        except BaseException as error:  # if the model makes this call, it meets the failure for itself
             early.outcome.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()

@@ -2,11 +2,14 @@ import random
 import threading
 from collections import Counter
 from dataclasses import replace
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from mmagent import Agent
 from mmagent.settings import Settings
+from mmagent.stop import Stop
 from mmagent.tools.crop import crop_tool
 from mmagent.tools.function import FunctionTool
 from mmagent.tools.search import text_search_tool
@@ -161,3 +164,38 @@ def test_a_drafters_guess_runs_while_the_large_model_writes(guess, reason, used)
     assert [replace(step, asides=()) for step in guessed.steps] == list(plain.steps)
     assert big.bodies[:2] == big.bodies[2:]
     assert guessed.usage.generated_tokens == plain.usage.generated_tokens
+
+
+def test_a_call_that_is_stopped_while_it_waits_for_its_early_twin_is_not_made_again():
+    stop, waiting, threads = Stop(), threading.Event(), []
+
+    def noted(topic):
+        threads.append(threading.current_thread())
+        if len(threads) == 2:
+            waiting.set()
+        return topic
+
+    asked = []
+
+    def look_up(topic: Annotated[str, AfterValidator(noted)]) -> str:
+        asked.append(topic)
+        assert waiting.wait(PATIENCE)
+        stop.cancel()
+        return topic
+
+    policy = Hinting([call("look_up", topic="owls"), answer("x")], [[ToolCall("look_up", {"topic": "owls"})]])
+    tools = [FunctionTool(look_up, side_effects=False)]
+    trajectory = Agent(policy, tools, settings=Settings(prefetch=1)).ask("?", stop=stop)
+    for thread in threads:
+        thread.join(PATIENCE)
+    assert (trajectory.stop_reason, asked) == ("cancelled", ["owls"])
+
+
+def test_a_tool_that_exits_early_does_not_leave_the_episode_waiting():
+    def look_up(topic: str) -> str:
+        raise SystemExit(topic)
+
+    policy = Hinting([call("look_up", topic="owls")], [[ToolCall("look_up", {"topic": "owls"})]])
+    settings = Settings(prefetch=1, max_seconds=PATIENCE / 20)
+    with pytest.raises(SystemExit, match="owls"):
+        Agent(policy, [FunctionTool(look_up, side_effects=False)], settings=settings).ask("?")
