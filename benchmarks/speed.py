@@ -123,7 +123,8 @@ class Contestant:
 
     def _ask(self, agent: Agent, tasks: list) -> dict:
         torch.manual_seed(0)
-        pictures = {task.id: load_image(task.images[0]) for task in tasks}
+        files = {task.id: task.images[0] for task in tasks}
+        pictures = {name: load_image(file) for name, file in files.items()}
 
         def ask(seed: int, chat=None):
             with chat or agent.chat() as chat:
@@ -273,7 +274,7 @@ def race(workload: str, names: tuple[str, ...], folder: Path, rounds: int) -> di
             }
             for name, each in runs.items()
         }
-        if "mmagent" in names:
+        if "mmagent" in names and not workload.endswith("group"):  # whose prompt is read once for all
             unit, ours = pools["mmagent"].submit(_run, "floor", 0).result(), result["mmagent"]
             # A small pass is bound by reading the weights, and a large one by arithmetic.
             tokens = ours["prompt_tokens"] + ours["generated_tokens"]
