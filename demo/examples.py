@@ -7,8 +7,9 @@ from pathlib import Path
 
 import mmagent
 from mmagent.errors import InputError
-from mmagent.realx_bench.practice import FAMILY_TOOLS, synthesize
+from mmagent.realx_bench.practice import synthesize
 from mmagent.realx_bench.practice.items import plan_item
+from mmagent.realx_bench.practice.truth import FAMILY_TOOLS
 from mmagent.types import Progress
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,8 @@ from mmagent.errors import InputError, ServiceError
 from mmagent.images import Picture
 from mmagent.protocol.profile import load_profile
 from mmagent.realx_bench.datasets import open_dataset
-from mmagent.realx_bench.practice import FAMILY_TOOLS, expert_agent, slip_steps
+from mmagent.realx_bench.practice import expert_agent, slip_steps
+from mmagent.realx_bench.practice.truth import FAMILY_TOOLS
 from mmagent.scoring import Scorer
 from mmagent.settings import TOOL_NAMES, Settings
 from mmagent.tools.base import ToolContext

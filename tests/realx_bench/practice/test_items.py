@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from mmagent.realx_bench import practice
-from mmagent.realx_bench.practice import FAMILY_TOOLS
 from mmagent.realx_bench.practice.clubs import bystanders
 from mmagent.realx_bench.practice.folder import MAX_ITEMS_A_SPLIT
 from mmagent.realx_bench.practice.items import plan_item
 from mmagent.realx_bench.practice.splits import NAMES_A_SPLIT, SPLITS, invented_name
+from mmagent.realx_bench.practice.truth import FAMILY_TOOLS
 from mmagent.realx_bench.practice.wordings import CLUB_NOUNS
 from mmagent.scoring import Scorer
 from mmagent.types import Task
