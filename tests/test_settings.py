@@ -59,3 +59,10 @@ def test_a_bad_variable_is_named(monkeypatch):
 
 def test_the_key_is_not_in_the_repr():
     assert "sk-123456789" not in repr(Settings.resolve(api_key="sk-123456789"))
+
+
+def test_a_flag_that_a_command_ignores_is_not_offered_and_gets_a_warning(mmagent):
+    offered = mmagent("mcp", "--help").stdout
+    assert "--coords" in offered and "--model" not in offered
+    warned = mmagent("mcp", "--model", "m", "--coords", "pixel", "--tools", "crop").stderr
+    assert "--model has no effect" in warned and "--coords has" not in warned

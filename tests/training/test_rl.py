@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 from mmagent import Agent, InputError
 from mmagent.backends.local import decoder
 from mmagent.backends.local.features import encode_image
+from mmagent.backends.local.lookahead import Lookahead
 from mmagent.cli.run_options import training_data
 from mmagent.errors import MMAgentError
 from mmagent.images import Picture
@@ -382,3 +383,12 @@ def test_running_out_of_memory_says_what_to_lower(tiny_model, questions, tmp_pat
     monkeypatch.setattr(RolloutTrainer, "training_step", Mock(side_effect=torch.OutOfMemoryError))
     with pytest.raises(MMAgentError, match=r"ran out of memory\. Lower"):
         train(tiny_model("idefics3"), questions, tmp_path)
+
+
+def test_rollouts_look_ahead_as_far_as_asked(tiny_model, questions, tmp_path, steered, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "mmagent.backends.local.engine.Lookahead", lambda most, _: asked.append(most) or Lookahead(0)
+    )
+    train(tiny_model("qwen3_vl"), questions, tmp_path / "out", lookahead=2)
+    assert asked == [2]
