@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import snapshot_download, try_to_load_from_cache
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 
 from mmagent import starter
 from mmagent.backends.local import link
@@ -119,7 +119,7 @@ def find_checkpoint(settings: Settings) -> Checkpoint:
         transformers.logging.disable_progress_bar()
     device = choose_device(settings.device)
     name, adapter_name = settings.model and _expanded(settings.model), settings.adapter
-    if name and not adapter_name and Path(name, ADAPTER_CONFIG).is_file():
+    if name and not adapter_name and _is_adapter(name):
         name, adapter_name = None, name
     if not (name or adapter_name):
         name = choose_default_model(free_gibibytes(device))
@@ -164,6 +164,10 @@ def _expanded(name: str) -> str:
     return str(user_path(name)) if name.startswith("~") or "\\" in name else name
 
 
+def _is_adapter(name: str) -> bool:
+    return Path(name, ADAPTER_CONFIG).is_file() or (name == starter.NAME and not Path(name).exists())
+
+
 def _find_adapter(name: str) -> Path:
     require_extra("local", "--adapter", "peft")
     folder = Path(_expanded(name))
@@ -205,6 +209,10 @@ def _explained(option: str) -> Iterator[None]:
             yield
     except MMAgentError:
         raise
+    except RepositoryNotFoundError:
+        raise InputError(
+            f"{option}: no such folder or hub model; for a private one, run `hf auth login`"
+        ) from None
     except Exception as error:
         if isinstance(error, HFValidationError) or "Repo id must" in str(error):
             raise InputError(f"{option}: no such folder, and not a hub id") from None
