@@ -60,4 +60,4 @@ class StageTrainer(Trainer):
     def _run_epoch(self, *arguments: Any, **options: Any) -> None:
         # Resumed from its very last checkpoint, the trainer would take one step too many.
         if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*arguments, **options)
+            super()._run_epoch(*arguments, **options)  # type: ignore[no-untyped-call]

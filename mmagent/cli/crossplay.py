@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -14,7 +14,7 @@ from mmagent.cli.options import with_agent_options
 from mmagent.cli.run_options import open_scorer
 from mmagent.cli.waiting import resumable, show_progress
 from mmagent.errors import InputError, MMAgentError
-from mmagent.settings import Settings
+from mmagent.settings import Settings, flag_of
 
 if TYPE_CHECKING:
     from mmagent.realx_bench.crossplay.results import Figure, Results
@@ -76,7 +76,7 @@ def crossplay(
     idle = {name: flags[name] for name in unused if name in flags}
     idle |= for_data | _given(data=data, split=split) if game is Game.cat_and_dog else for_game
     if idle:
-        raise InputError(f"--{next(iter(idle)).replace('_', '-')} has no use in `crossplay {game}`")
+        raise InputError(f"{flag_of(next(iter(idle)))} has no use in `crossplay {game}`")
     if game is not Game.cat_and_dog and not data:
         raise InputError(f"`crossplay {game}` needs questions; pass --data")
     settings = Settings.resolve(**flags)
@@ -88,10 +88,9 @@ def crossplay(
             results = cross_cat_and_dog(opened, out, settings, **for_game, **options)
         else:
             assert dataset is not None
+            pipeline: Literal["scout", "draft"] = "scout" if game is Game.scout else "draft"
             with open_scorer(settings, judge_url, judge_model) as scorer:
-                results = cross_pipeline(
-                    game.value, opened, dataset, out, scorer=scorer, **for_data, **options
-                )
+                results = cross_pipeline(pipeline, opened, dataset, out, scorer=scorer, **for_data, **options)
     _conclude(results, out)
 
 
