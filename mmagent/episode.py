@@ -100,6 +100,7 @@ class Episode:
                 specs,
                 tuple(self._steps),
                 last_turn=self._spent is not None,
+                tokens_left=self._tokens_left,
                 expect=lambda call: self._toolbox.expect(call, context),
             ),
         )

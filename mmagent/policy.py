@@ -1,5 +1,6 @@
 """What the loop needs from a model. Backends implement it, and wrappers can stand in between."""
 
+import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -59,6 +60,8 @@ class Scene:
     tools: Sequence[ToolSpec] = ()
     steps: Sequence[Step] = ()
     last_turn: bool = False
+    tokens_left: int = sys.maxsize
+    """Of the question's budget, for a wrapper that takes several turns in one."""
     expect: Callable[[ToolCall], None] = lambda call: None
     """Tells the tools that a call is likely, so that prefetch can start it."""
 

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mmagent import Agent
+from mmagent.asides import LatentSpan
 from mmagent.asides.hand_off import Region
 from mmagent.backends.choose import ModelChoice
 from mmagent.errors import InputError, ServiceError
-from mmagent.policy import View
+from mmagent.policy import Reply, View
 from mmagent.protocol.profile import load_profile
 from mmagent.scouting import with_scout
 from mmagent.scouting.regions import restate
@@ -72,6 +73,32 @@ def test_free_text_is_passed_on_as_it_is_and_stays_text(style):
     told = pair.heard("reader")[1]
     assert "private" not in told and "</tool_response>" not in told
     assert [GUIDANCE in text for text in (told, pair.heard("scout")[0])] == [style == "guided"] * 2
+
+
+@pytest.mark.parametrize("style", ["free", "guided"])
+def test_the_trace_shows_every_line_that_the_scout_said(style):
+    hand_off = Pair(["Look here:\n[50, 0, 100, 100]"], hand_off=style).ask()
+    assert hand_off.describe() == "The scout says: Look here:\n[50, 0, 100, 100]"
+
+
+def test_a_thought_that_was_cut_off_is_no_message():
+    pair = Pair([Reply("<think>Not at [0, 0, 9, 9], and", truncated=True)], hand_off="free")
+    assert pair.ask().outcome == "abstained"
+    assert pair.heard("reader")[1].endswith("What is written?")
+
+
+@pytest.mark.parametrize(("budget", "limits"), [(50, [25, 20, 30]), (5000, [384, 384, 1024])])
+def test_scout_and_reader_share_the_token_budget(budget, limits):
+    pair = Pair([call("crop", bbox=[1, 2, 3]), FOUND], max_tokens=budget, max_turn_tokens=1024)
+    pair.ask()
+    turns = [*pair.scout.conversations[0].samplings, pair.reader.conversations[0].samplings[0]]
+    assert [turn.max_tokens for turn in turns] == limits
+
+
+def test_a_scouts_latent_steps_are_in_the_trace():
+    span = LatentSpan("top right", steps=4)
+    [first, _] = Pair([Reply(FOUND, asides=(span,))]).agent.ask("What?", IMAGE).steps
+    assert (first.asides[0], first.asides[1].outcome) == (span, "confirmed")
 
 
 def test_what_the_scout_declares_outranks_its_profile():

@@ -54,8 +54,10 @@ class HandOff:
     def describe(self) -> str:
         if self.outcome == "abstained":
             message = "The scout named no region, so the reader works alone."
-        else:
-            message = f"{self.region.describe()}." if self.region else self.note.partition("\n")[0]
+        elif self.region:
+            message = f"{self.region.describe()}."
+        else:  # guidance is the note's last line
+            message = self.note.rpartition("\n")[0] if self.style == "guided" else self.note
         asked = self.clarification and f"The scout was asked again: {self.clarification}"
         if self.outcome == "invalid":
             asked = "The scout had been told so." if self.clarification == self.reason else asked

@@ -11,12 +11,13 @@ from mmagent.asides.hand_off import HandOff, Outcome, Region, Style
 from mmagent.errors import ToolError
 from mmagent.files import clean
 from mmagent.images import Gallery
-from mmagent.policy import Conversation, Message, Policy, Reply, Sampling, Scene, sample_whole
+from mmagent.policy import Conversation, Message, Policy, Reply, Sampling, Scene
 from mmagent.protocol.parser import parse_turn
 from mmagent.protocol.profile import Profile
 from mmagent.scouting import wording
 from mmagent.scouting.regions import MIN_OVERLAP, overlap, restate
 from mmagent.scouting.scout import Scout
+from mmagent.scouting.turns import Turns
 from mmagent.stop import Stop
 from mmagent.tools.base import ToolContext
 from mmagent.tools.crop import crop_tool, to_pixels
@@ -59,20 +60,21 @@ class _Conversation:
         if self._unread is None or not _needs_scout(sampling.scene):
             self._catch_up()
             return (yield from self._reader.sample(sampling, stop))
-        relay = self._relay
+        relay, turns = self._relay, Turns(sampling, stop)
         with closing(relay.scout.open()) as conversation:
-            scout = Scout(conversation, relay.scout_profile, relay.style, sampling, stop)
+            scout = Scout(conversation, relay.scout_profile, relay.style, turns)
             hand_over = self._hand_over_typed if relay.style == "typed" else self._hand_over_in_words
-            hand_off, replies = hand_over(scout, sampling, stop)
+            hand_off, reply = hand_over(scout, turns)
         hand_off = replace(hand_off, said=tuple(clean(reply.text) for reply in scout.replies))
-        reply, spent = replies[-1], [*scout.replies, *replies]
+        spent = turns.replies
+        earlier = (aside for each in spent[:-1] for aside in each.asides)
         yield reply.text
         return replace(
             reply,
             generated_tokens=sum(each.generated_tokens for each in spent),
             prompt_tokens=sum(each.prompt_tokens for each in spent),
             images_encoded=sum(each.images_encoded for each in spent),
-            asides=(hand_off, *reply.asides),
+            asides=(*earlier, hand_off, *reply.asides),
         )
 
     def recite(self, text: str, stop: Stop) -> Reply:
@@ -87,18 +89,16 @@ class _Conversation:
     def close(self) -> None:
         self._reader.close()
 
-    def _hand_over_in_words(
-        self, scout: Scout, sampling: Sampling, stop: Stop
-    ) -> tuple[HandOff, list[Reply]]:
+    def _hand_over_in_words(self, scout: Scout, turns: Turns) -> tuple[HandOff, Reply]:
         said, style = scout.speak(), self._relay.style
         note = wording.free_note(said, style) if said else ""
         hand_off = HandOff(style, "unchecked" if said else "abstained", note=note)
-        return hand_off, [self._tell(note, sampling, stop)]
+        return hand_off, self._tell(note, turns)
 
-    def _hand_over_typed(self, scout: Scout, sampling: Sampling, stop: Stop) -> tuple[HandOff, list[Reply]]:
+    def _hand_over_typed(self, scout: Scout, turns: Turns) -> tuple[HandOff, Reply]:
         """The one clarifying round goes to the first doubt, be it the validator's or the reader's."""
-        replies: list[Reply] = []
-        asked = problem = ""
+        scene = turns.sampling.scene
+        asked = problem = note = ""
         for may_ask in (True, False):
             if asked:
                 scout.ask(asked)
@@ -111,16 +111,16 @@ class _Conversation:
                 region, problem = None, str(error)
             if region is None:
                 break
-            bbox = restate(region, self._relay.reader_profile.box_frame(sampling.scene.images[region.image]))
+            bbox = restate(region, self._relay.reader_profile.box_frame(scene.images[region.image]))
             note = wording.typed_note(region.image, bbox, region.status == "found", may_ask)
-            replies.append(self._tell(note, sampling, stop))
-            if not (may_ask and (asked := _question_in(replies[-1], sampling.scene))):
-                replies[-1], reason = self._acknowledge(replies[-1], region, bbox, sampling.scene)
+            reply = self._tell(note, turns)
+            if not (may_ask and (asked := _question_in(reply, scene))):
+                reply, reason = self._acknowledge(reply, region, bbox, scene)
                 outcome: Outcome = "unconfirmed" if reason else "confirmed"
-                return HandOff("typed", outcome, (), asked, region, note, reason), replies
-        note = wording.ALONE if replies else ""
+                return HandOff("typed", outcome, (), asked, region, note, reason), reply
+        note = wording.ALONE if note else ""  # it takes back what the reader was told
         hand_off = HandOff("typed", "invalid" if problem else "abstained", (), asked, None, note, problem)
-        return hand_off, [*replies, self._tell(note, sampling, stop)]
+        return hand_off, self._tell(note, turns)
 
     def _acknowledge(self, reply: Reply, region: Region, bbox: list[int], scene: Scene) -> tuple[Reply, str]:
         """The turn to play, and why it confirms nothing, unless it is a crop of the region."""
@@ -150,10 +150,10 @@ class _Conversation:
             return cut.parent == image and cut.box is not None and overlap(cut.box, meant) >= MIN_OVERLAP
         return False
 
-    def _tell(self, note: str, sampling: Sampling, stop: Stop) -> Reply:
+    def _tell(self, note: str, turns: Turns) -> Reply:
         self._unread = _with_note(self._unread, note) if self._unread else Message("user", [note])
         self._catch_up()
-        return sample_whole(self._reader, sampling, stop)
+        return turns.take(self._reader, turns.sampling)
 
     def _catch_up(self) -> None:
         if message := self._unread:

@@ -8,25 +8,26 @@ from mmagent.backends.choose import as_partner
 from mmagent.errors import MMAgentError, ToolError
 from mmagent.files import clean
 from mmagent.images import Gallery
-from mmagent.policy import Conversation, Reply, Sampling, sample_whole
-from mmagent.protocol.parser import parse_turn
+from mmagent.policy import Conversation, Reply, Sampling
+from mmagent.protocol.parser import is_thinking, parse_turn
 from mmagent.protocol.profile import Profile
 from mmagent.protocol.prompts import Prompts
 from mmagent.scouting import regions, wording
-from mmagent.stop import Stop
+from mmagent.scouting.turns import Turns
 from mmagent.types import Answer, Malformed
 
 _THOUGHT = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
+# The reader must be left enough to answer with.
+_SHARE_OF_BUDGET = 0.5
 
 
 class Scout:
     """It gets the question and its images in its own dialect, and nothing of the conversation before."""
 
-    def __init__(
-        self, conversation: Conversation, profile: Profile, style: Style, sampling: Sampling, stop: Stop
-    ) -> None:
+    def __init__(self, conversation: Conversation, profile: Profile, style: Style, turns: Turns) -> None:
         self.replies: list[Reply] = []
-        self._conversation, self._profile, self._stop = conversation, profile, stop
+        self._conversation, self._profile, self._turns = conversation, profile, turns
+        sampling = turns.sampling
         self._tools = [regions.SPEC] if style == "typed" else []
         self._sampling = Sampling(
             max_tokens=profile.max_turn_tokens,
@@ -47,7 +48,9 @@ class Scout:
         """Its words, less its thought, whatever form they take."""
         text = clean(self._take_turn().text)
         action = parse_turn(text).action
-        return action.text if isinstance(action, Answer) else _THOUGHT.sub("", text).strip()
+        if isinstance(action, Answer):
+            return action.text
+        return "" if is_thinking(text) else _THOUGHT.sub("", text).strip()
 
     def point(self) -> Region | None:
         """None if it names no region. Raises `ToolError` if what it wrote is not a valid one."""
@@ -67,7 +70,7 @@ class Scout:
 
     def _take_turn(self) -> Reply:
         try:
-            self.replies.append(sample_whole(self._conversation, self._sampling, self._stop))
+            self.replies.append(self._turns.take(self._conversation, self._sampling, _SHARE_OF_BUDGET))
         except MMAgentError as error:
             error.args = (f"The scout: {as_partner(str(error), 'scout')}",)
             raise

@@ -36,7 +36,7 @@ class _Conversation:
         self._inner.observe(message)
 
     def sample(self, sampling: Sampling, stop: Stop) -> Generator[str, None, Reply]:
-        key = (self._history, sampling.temperature, sampling.top_p, sampling.seed)
+        key = (self._history, sampling.max_tokens, sampling.temperature, sampling.top_p, sampling.seed)
         if reply := self._replies.get(key):
             self.observe(Message("assistant", [reply.text]))
             yield reply.text
