@@ -19,7 +19,7 @@ from mmagent.fingerprints import differences, flatten
 from mmagent.formats import check_format
 from mmagent.paths import user_path
 from mmagent.realx_bench.crossplay.folder import hold, write_reports
-from mmagent.realx_bench.crossplay.game import AT_RANDOM, play
+from mmagent.realx_bench.crossplay.game import AT_RANDOM, ignores_sights, play
 from mmagent.realx_bench.crossplay.players import Model, Player, Script
 from mmagent.realx_bench.crossplay.results import FORMAT, Results
 from mmagent.realx_bench.crossplay.returns import matrix_of
@@ -148,4 +148,9 @@ def _notes(
                 yield (
                     f"{name}, {style}: {len(problems)} of {len(generations)} policies are invalid, "
                     f"and left out of the scores. The first: {problems[0]}."
+                )
+            if blind := sum(ignores_sights(each.strategy) for each in generations if each.strategy):
+                yield (
+                    f"{name}, {style}: {blind} of {len(generations)} policies act the same whatever they "
+                    "see, so their scores say nothing of coordination."
                 )

@@ -20,14 +20,17 @@ FILE_NAME = "crossplay.json"
 
 @contextmanager
 def hold(folder: Path, game: Game) -> Iterator[None]:
-    """Old reports go first, so that a kill never leaves one that disagrees with the cells."""
     with held(folder / FILE_NAME, FORMAT, "a cross-play run") as before:
         if before and before.get("game") != game:
             raise InputError(f"--out {folder}: it holds cross-play of another kind; choose a new folder")
         write_json(folder / FILE_NAME, {"format": FORMAT, "game": game})
-        for name in (SUMMARY, REPORT):
-            (folder / name).unlink(missing_ok=True)
         yield
+
+
+def withdraw_reports(folder: Path) -> None:
+    """Before a cell changes, so that a kill never leaves a report that disagrees with it."""
+    for name in (SUMMARY, REPORT):
+        (folder / name).unlink(missing_ok=True)
 
 
 def write_reports(folder: Path, results: Results) -> None:

@@ -56,3 +56,8 @@ def play(alice: Strategy, bob: Strategy) -> tuple[float, float]:
             )
             bailing += chance * replies.get("bail", 0)
     return points, bailing
+
+
+def ignores_sights(strategy: Strategy) -> bool:
+    """As the strategy of a model that always picks the first option does."""
+    return all(odds == strategy[role][PETS[0]] for role in SIGHTS for odds in strategy[role].values())

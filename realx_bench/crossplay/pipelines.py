@@ -15,7 +15,7 @@ from mmagent.asides.hand_off import Style
 from mmagent.backends.choose import ModelChoice
 from mmagent.errors import InputError, MMAgentError
 from mmagent.paths import user_path
-from mmagent.realx_bench.crossplay.folder import hold, write_reports
+from mmagent.realx_bench.crossplay.folder import hold, withdraw_reports, write_reports
 from mmagent.realx_bench.crossplay.memory import Remembering
 from mmagent.realx_bench.crossplay.players import Model, Player, Script
 from mmagent.realx_bench.crossplay.results import ROLES, Cell, Figure, Matrix, Results
@@ -70,7 +70,8 @@ def cross_pipeline(
             )
             label = f"{number}/{len(pairings)} {condition}, {first} to {second}"
             cell = folder / condition / f"{first}+{second}"
-            run = evaluate(agent, dataset, cell, progress=_prefixed(label, progress), stop=stop, **options)
+            at_work = _at_work(folder, label, progress)
+            run = evaluate(agent, dataset, cell, progress=at_work, stop=stop, **options)
             stop.check()
             if not (run and run.complete):
                 raise MMAgentError(
@@ -111,8 +112,12 @@ def _drafted(models: Mapping[str, Model]) -> Iterator[tuple[tuple[str, str, str]
         yield (verifier.settings.speculate or "dualspec", drafter.name, verifier.name), choice
 
 
-def _prefixed(label: str, progress: Progress | None) -> Progress | None:
+def _at_work(folder: Path, label: str, progress: Progress | None) -> Progress:
+    """A cell reaches these stages only once its settings have passed, so a refusal costs no report."""
+
     def show(stage: str, done: int, total: int | None) -> None:
+        if stage in ("Answering", "Scoring"):
+            withdraw_reports(folder)
         if progress and stage == "Answering":
             progress(label, done, total)
 

@@ -35,8 +35,8 @@ class Model:
 
     @property
     def base(self) -> str:
-        """Adapters of one model share it."""
-        return str(self.choice.fingerprint["name"])
+        """Adapters of one model share it, by whatever path they name it."""
+        return str(self.choice.fingerprint.get("revision") or self.choice.fingerprint["name"])
 
     @property
     def fingerprint(self) -> Mapping[str, Any]:

@@ -97,11 +97,19 @@ def test_models_play_directly_whatever_the_order_of_options(tmp_path):
         assert not server.bodies
         with pytest.raises(InputError, match="temperature"):
             cross(server, ["cat"], tmp_path, temperature=1)
+    assert (tmp_path / "report.html").exists()
+    assert not any("whatever they see" in note for note in results.notes)
     guided, free = ([figure.value for figure in matrix.means.values()] for matrix in results.matrices)
     assert (guided, free) == ([5, 5, 5, 0], [10, 10, -10, 10])
     vague = results.matrices[0].cells[2]
     assert (vague.score, vague.rates["invalid"]) == (None, 1)
     assert any("2 of 2 policies are invalid" in note for note in results.notes)
+
+
+def test_a_model_that_always_picks_one_letter_is_not_taken_for_a_player(tmp_path):
+    with endpoint(lambda body: "A") as server:
+        results = cross(server, ["first"], tmp_path, styles=["free"], generations=3)
+    assert any("first, free: 3 of 3 policies act the same whatever they see" in n for n in results.notes)
 
 
 def test_policies_from_one_model_may_not_suit_each_other(tmp_path):

@@ -64,7 +64,7 @@ def test_only_the_typed_hand_off_survives_a_change_of_partner(tmp_path):
 
 
 def test_an_interrupted_run_resumes_and_a_changed_one_is_refused(tmp_path):
-    data, out, stop = quiz(tmp_path, ITEMS), tmp_path / "out", Stop()
+    data, out, stop, again = quiz(tmp_path, ITEMS), tmp_path / "out", Stop(), Stop()
 
     def interrupt(stage, done, total):
         if stage.startswith("3/"):
@@ -86,6 +86,10 @@ def test_an_interrupted_run_resumes_and_a_changed_one_is_refused(tmp_path):
             pytest.raises(InputError, match="max_turns"),
         ):
             cross_pipeline("scout", players, data, out, styles=["free"])
+        assert (out / "summary.json").exists() and (out / "report.html").exists()
+        with two_conventions(tmp_path, server) as players, pytest.raises(Stopped):
+            cross_pipeline("scout", players, data, out, progress=lambda *_: again.cancel(), stop=again)
+        assert not (out / "summary.json").exists()  # its cells have begun to change
 
 
 def test_a_players_file_keeps_the_commands_key_from_its_server(tmp_path, monkeypatch):
@@ -123,6 +127,14 @@ def test_a_bad_players_file_is_named(tmp_path, content, cause):
 def test_players_need_names_of_their_own(specs, cause):
     with pytest.raises(InputError, match=cause), open_players(specs, Settings()):
         pass
+
+
+def test_one_model_is_the_same_by_any_path(tiny_model, monkeypatch):
+    folder = tiny_model("qwen3_vl")
+    monkeypatch.chdir(folder.parent)
+    specs = [f"a={folder}", f"b=./{folder.name}", f"c={tiny_model('qwen2_5_vl')}"]
+    with open_players(specs, Settings(device="cpu")) as (a, b, c):
+        assert a.base == b.base != c.base
 
 
 def test_the_command_crosses_drafters_and_verifiers(mmagent, tmp_path):
