@@ -151,6 +151,16 @@ def test_the_sentence_that_the_base_model_finds_most_predictable_goes_latent(tin
     assert len({turn[: turn.index("<latent>")].count(".") for [turn] in expected}) > 1
 
 
+def test_a_row_with_no_span_trains_and_is_not_logged_as_a_perfect_link(tiny_model, tmp_path):
+    demonstrate([READ], []).save(tmp_path / "data/0")
+    demonstrate(["<answer><latent></answer>"], [], "Write <latent>.").save(tmp_path / "data/1")
+    options = ["trainer.max_steps=2", "trainer.per_device_train_batch_size=1", "latent.format_share=0"]
+    out = train(tiny_model("qwen3_vl"), tmp_path / "data", tmp_path / "out", *options)
+    [link_loss] = logged(out, "link_loss")
+    assert len(logged(out, "text_loss")) == 2
+    assert f"Last link loss | {link_loss:.4f}" in (out / "README.md").read_text()
+
+
 def test_data_that_cannot_teach_latent_steps_is_refused(tiny_model, data, tmp_path):
     model = tiny_model("qwen3_vl")
     with pytest.raises(InputError, match="no thought in the data went latent"):
