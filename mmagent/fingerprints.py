@@ -1,6 +1,7 @@
 """Naming what made a run, and telling how two runs differ."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 # A server may move, and mmagent may be upgraded, without changing what is measured.
@@ -14,8 +15,10 @@ def adapter_name(model: Mapping[str, Any]) -> str:
 
 
 def model_title(model: Mapping[str, Any]) -> str:
-    adapter = adapter_name(model)
-    return f"{model['name']} + {adapter}" if adapter else str(model["name"])
+    """A model on the disk goes by its folder's name."""
+    name, adapter = str(model["name"]), adapter_name(model)
+    name = Path(name).name if Path(name).is_absolute() else name
+    return f"{name} + {adapter}" if adapter else name
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "", separator: str = " ") -> dict[str, Any]:

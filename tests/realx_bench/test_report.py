@@ -100,7 +100,7 @@ def test_markup_stays_text_and_the_page_fits_a_phone(show, report):
 
 
 def test_the_title_names_the_adapter_on_the_page_and_in_the_terminal(tmp_path, capsys):
-    agent = agent_of(solver(), "base")
+    agent = agent_of(solver(), str(tmp_path / "base"))
     agent.policy.fingerprint["adapter"] = {"name": "tuned", "revision": "0"}
     print_summary(summarize(evaluate(agent, quiz(tmp_path, 1), tmp_path / "run")))
     assert capsys.readouterr().out.startswith("base + tuned on quiz.jsonl")
