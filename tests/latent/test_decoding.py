@@ -217,3 +217,10 @@ def test_a_damaged_link_is_named(linked_model, tmp_path, file, change, cause):
     path.write_text(json.dumps(json.loads(path.read_text()) | change) if change else "damaged")
     with pytest.raises(InputError, match=cause):
         load(path.parent, intervene="swap")
+
+
+@pytest.mark.parametrize("file", [CONFIG, WEIGHTS])
+def test_half_a_link_is_refused(linked_model, tmp_path, file):
+    (path := shutil.copytree(linked_model("qwen3_vl"), tmp_path / "model") / file).unlink()
+    with pytest.raises(InputError, match=file):
+        load(path.parent)

@@ -14,7 +14,7 @@ import torch
 from torch.nn.functional import linear, normalize
 
 from mmagent.asides.latent_span import CLOSE, OPEN, Exit, LatentSpan
-from mmagent.backends.local.link import CONFIG, Donor, HybridLink, load_donors
+from mmagent.backends.local.link import CONFIG, WEIGHTS, Donor, HybridLink, load_donors
 from mmagent.backends.local.tokens import TokenTrace
 from mmagent.errors import InputError
 from mmagent.protocol.parser import is_thinking
@@ -41,7 +41,8 @@ class LatentSetup:
 
 def find_latent(settings: Settings, folders: Sequence[Path]) -> LatentSetup | None:
     """From the first of `folders` that has a link."""
-    folder = next((folder for folder in folders if (folder / CONFIG).is_file()), None)
+    # Either file is enough, so that a copy which lacks the other is refused, and not run as text.
+    folder = next((each for each in folders for name in (CONFIG, WEIGHTS) if (each / name).is_file()), None)
     if folder is None:
         if flags := settings.latent_flags:
             raise InputError(f"{flags[0]}: {folders[0]} has no {CONFIG}; `mmagent train latent` makes one")
