@@ -29,7 +29,7 @@ class Objective:
         """[slots, width]: the mean embedding of each slot's words, at their mean length."""
         present = words != IGNORED
         rows = self.model.get_input_embeddings().weight[words * present].float() * present[..., None]
-        length = rows.norm(dim=-1).sum(1) / present.sum(1)
+        length: torch.Tensor = rows.norm(dim=-1).sum(1) / present.sum(1)
         return functional.normalize(rows.sum(1), dim=-1) * length[:, None]
 
     def states(self, wrapped: Any, batch: Batch, slots: torch.Tensor) -> torch.Tensor:
@@ -71,7 +71,8 @@ class Objective:
         latents = self.link(states)
         losses = 1 - functional.cosine_similarity(latents, targets)
         losses = losses + _SQUARED_ERROR_WEIGHT * (latents - targets).square().mean(-1)
-        return losses.sum() / max(1, len(losses)) + losses[ends].sum() / ends.sum().clamp(min=1)
+        loss: torch.Tensor = losses.sum() / max(1, len(losses)) + losses[ends].sum() / ends.sum().clamp(min=1)
+        return loss
 
     def cross_entropy(
         self, batch: Batch, states: torch.Tensor, span_weight: float, close_weight: float
@@ -90,7 +91,8 @@ class Objective:
         if len(states) <= _ROWS_OF_LOGITS:
             total = self._surprise(states, targets, weights)
         else:
-            total = sum(checkpoint(self._surprise, *chunk, use_reentrant=False) for chunk in chunks)
+            parts = [checkpoint(self._surprise, *chunk, use_reentrant=False) for chunk in chunks]
+            total = torch.stack(parts).sum()
         return total / weights.sum().clamp(min=1)
 
     def _surprise(self, states: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:

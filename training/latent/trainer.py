@@ -26,6 +26,9 @@ _DONORS, _DONOR_PASSES = 24, 8
 
 
 class LatentTrainer(FeatureTrainer):
+    model: Any
+    loss_is_scaled_for_ga: Any
+
     def __init__(
         self,
         model: Any,
