@@ -110,7 +110,11 @@ def collect(
     errors = sum(record.error is not None for record in run)
     console.out.print(printable(f"{out}: kept {kept:,} of {len(run):,} traces of {dataset.name}."))
     if unjudged := sum(record.undecided for record in run):
-        notice = f"{unjudged:,} answers count as wrong for want of a judge; see --judge-model."
+        notice = (
+            f"The expert gave up on {unjudged:,} items, for want of a tool or its result; see the report."
+            if expert
+            else f"{unjudged:,} answers count as wrong for want of a judge; see --judge-model."
+        )
         console.err.print(notice, style="yellow")
     if errors:
         console.err.print(f"{errors:,} attempts had an error; --retry-failed redoes them.", style="yellow")

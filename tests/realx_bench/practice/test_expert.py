@@ -170,3 +170,9 @@ def test_it_knows_an_item_by_its_question_and_pixels(expert, tasks):
         assert expert.ask(task.question, [image.rotate(180)]).answer == CANNOT
         assert expert.ask("Who took this photo?", [image]).answer == CANNOT
     assert expert.ask(task.question).answer == CANNOT
+
+
+def test_collecting_without_a_tool_blames_the_tool_and_not_the_judge(mmagent, practice):
+    done = mmagent("data", "collect", practice, "--expert", "--tools", "crop", "--limit", 3, "--out", "out")
+    assert "kept 2 of 3" in done.stdout
+    assert "want of a tool" in done.stderr and "judge" not in done.stderr
