@@ -9,10 +9,11 @@ import hashlib
 import json
 import re
 import statistics
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from itertools import combinations
+from itertools import islice
 from pathlib import Path
 
 import safetensors.torch
@@ -33,11 +34,14 @@ from mmagent.training.latent.run import train_latent
 from mmagent.training.merge import merge
 from mmagent.training.recipe import load_latent_recipe, load_recipe
 from mmagent.training.sft.run import train_sft
-from mmagent.trajectory import FILE_NAME, read_record
+from mmagent.trajectory import FILE_NAME, Trajectory, read_record
 
+PARTS = ("train", "score", "timing")
 ARMS = ("no_thought", "text", "latent", "compressed")
 INTERVENTIONS = ("swap", "mean", "shuffle", "snap", "ban")
-TIMED_ITEMS = 6
+DEMONSTRATIONS, TIMED_ITEMS = 96, 5
+ROWS, COLUMNS = ("top", "middle", "bottom"), ("left", "center", "right")
+PLACE = re.compile(f"({'|'.join(ROWS)}) ({'|'.join(COLUMNS)})")
 THOUGHT = re.compile(r"<think>.*?</think>", re.DOTALL)
 
 
@@ -50,17 +54,26 @@ def prepare(folder: Path) -> None:
             evaluate(expert, open_dataset(str(folder / "detail"), split="train"), folder / "traces")
 
 
-def without_thoughts(traces: Path, out: Path) -> Path:
-    for number, demonstration in enumerate(read_demonstrations(traces)):
+def first_turn_only(trajectory: Trajectory) -> Trajectory:
+    step = trajectory.steps[0]
+    results = tuple(replace(result, images=()) for result in step.observation.results)
+    step = replace(step, observation=replace(step.observation, results=results, images=()))
+    return replace(trajectory, steps=(step,), images={"image_1": trajectory.images["image_1"]})
+
+
+def demonstrations(folder: Path, thoughts: bool) -> Path:
+    """The starter can read a crop already, so only a few go on to the answer, lest it forget."""
+    out = folder / ("with_thoughts" if thoughts else "without_thoughts")
+    for number, demonstration in enumerate(islice(read_demonstrations(folder / "traces"), DEMONSTRATIONS)):
         if not (out / f"{number:06}" / FILE_NAME).exists():
-            trajectory = demonstration.load()
-            steps = [replace(step, text=THOUGHT.sub("", step.text), thought="") for step in trajectory.steps]
-            replace(trajectory, steps=tuple(steps)).save(out / f"{number:06}")
+            trajectory = demonstration.load() if number % 4 == 0 else first_turn_only(demonstration.load())
+            bare = [replace(step, text=THOUGHT.sub("", step.text), thought="") for step in trajectory.steps]
+            (trajectory if thoughts else replace(trajectory, steps=tuple(bare))).save(out / f"{number:06}")
     return out
 
 
 def train(folder: Path, arm: str) -> None:
-    data = without_thoughts(folder / "traces", folder / "bare") if arm == "no_thought" else folder / "traces"
+    data = demonstrations(folder, thoughts=arm != "no_thought")
     given = {"model": str(folder / "base"), "data": str(data), "out": str(folder / arm)}
     recipe = load_latent_recipe("smolvlm-cpu", ["latent.compress=1"] * (arm == "latent"), **given)
     with show_progress() as progress:
@@ -90,14 +103,21 @@ def share_features(cache: Path) -> None:
     features.encode_image = remembered
 
 
-def donor_agreement(run: Run) -> dict:
-    """How many pairs of items wrote the same box, among those that were fed the same span and the rest."""
-    firsts = [read_record(run.trajectory_folder(record) / FILE_NAME)["steps"][0] for record in run]
-    pairs = {"same_donor": [], "other_donor": []}
-    for one, other in combinations([step for step in firsts if step["asides"] and step["calls"]], 2):
-        kind = "same_donor" if one["asides"] == other["asides"] else "other_donor"
-        pairs[kind].append(one["calls"] == other["calls"])
-    return {kind: {"n": len(each), "alike": sum(each)} for kind, each in pairs.items()}
+def crops_after_a_swap(run: Run, folder: Path) -> dict:
+    """Where the model looked, on the items whose donor had its own tag in another ninth of the image."""
+    truths, counts = {truth.id: truth for truth in read_truth(folder / "detail")}, Counter()
+    for record in run:
+        stored, truth = read_record(run.trajectory_folder(record) / FILE_NAME), truths[record.id]
+        spans, crop = stored["steps"][0]["asides"], stored["images"].get("image_2", {}).get("box")
+        own, donors = place(truth.box, truth.size), spans and PLACE.search(spans[0]["donor"])[0]
+        if donors and donors != own:
+            counts[{own: "own", donors: "donors"}.get(crop and place(crop, truth.size), "neither")] += 1
+    return dict(counts)
+
+
+def place(box: Sequence[int], size: Sequence[int]) -> str:
+    column, row = ((box[axis] + box[axis + 2]) * 3 // (2 * size[axis]) for axis in (0, 1))
+    return f"{ROWS[row]} {COLUMNS[column]}"
 
 
 def figures(run: Run, folder: Path, count: Callable[[str], int]) -> dict:
@@ -136,11 +156,8 @@ def figures(run: Run, folder: Path, count: Callable[[str], int]) -> dict:
 
 
 def score(folder: Path, names: list[str], split: str) -> dict:
-    share_features(folder / "features")
-    tokenizer, data = (
-        AutoTokenizer.from_pretrained(folder / "base"),
-        open_dataset(str(folder / "detail"), split=split),
-    )
+    tokenizer = AutoTokenizer.from_pretrained(folder / "base")
+    data = open_dataset(str(folder / "detail"), split=split)
     runs, result = {}, {}
     for name in names:
         with show_progress() as progress:
@@ -148,31 +165,41 @@ def score(folder: Path, names: list[str], split: str) -> dict:
             runs[name] = evaluate(settings_of(folder, name), data, out, concurrency=15, progress=progress)
         result[name] = figures(runs[name], folder, lambda text: len(tokenizer.tokenize(text)))
         if name.endswith("+swap"):
-            result[name]["pairs_with_one_box"] = donor_agreement(runs[name])
+            result[name]["crops"] = crops_after_a_swap(runs[name], folder)
+    for name, run in runs.items():
         if (reference := name.partition("+")[0] if "+" in name else "text") in runs.keys() - {name}:
-            result[name][f"less_{reference}"] = asdict(
-                gap(tally(runs[name])[0], tally(runs[reference])[0]).overall
-            )
+            result[name][f"less_{reference}"] = asdict(gap(tally(run)[0], tally(runs[reference])[0]).overall)
     return result
 
 
 def timing(folder: Path, arms: list[str]) -> dict:
-    """Seconds for one question at a time, the arms in turns, after one question that is not counted."""
-    seconds = {arm: [] for arm in arms}
+    """One question at a time, the arms in turns, after one that is not counted.
+
+    It follows scoring, so the images are already encoded. That takes every arm the same time.
+    """
+    rows, passes = {arm: [] for arm in arms}, []
     with ExitStack() as stack:
         agents = {arm: stack.enter_context(Agent.from_settings(settings_of(folder, arm))) for arm in arms}
-        for task in list(open_dataset(str(folder / "detail")))[: TIMED_ITEMS + 1]:
+        for agent in agents.values():
+            agent.policy.model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
+        for task in islice(open_dataset(str(folder / "detail")), TIMED_ITEMS + 1):
             for arm, agent in agents.items():
-                seconds[arm].append(agent.ask(task.question, task.images).usage.seconds)
-    return {arm: round(statistics.fmean(values[1:]), 2) for arm, values in seconds.items()}
+                passes.clear()
+                rows[arm].append((agent.ask(task.question, task.images).usage.seconds, len(passes)))
+        return {
+            arm: {
+                "seconds": [round(seconds, 2) for seconds, _ in rows[arm][1:]],
+                "passes": statistics.fmean(count for _, count in rows[arm][1:]),
+                "merged": not any("lora_" in name for name, _ in agent.policy.model.named_parameters()),
+            }
+            for arm, agent in agents.items()
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the data, the adapters and the scores")
-    parser.add_argument(
-        "--parts", nargs="+", choices=("train", "timing", "score"), default=("train", "timing", "score")
-    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     names = [*ARMS, "starter", *(f"{arm}+{each}" for arm in ARMS[2:] for each in INTERVENTIONS)]
     parser.add_argument("--arms", nargs="+", choices=names, default=names, metavar="ARM[+INTERVENTION]")
     parser.add_argument("--split", choices=("validation", "test"), default="test")
@@ -182,10 +209,11 @@ def main() -> None:
     prepare(folder)
     for arm in arms if "train" in options.parts else ():
         train(folder, arm)
-    if "timing" in options.parts:  # before features are shared
-        result["seconds"] = timing(folder, arms)
+    share_features(folder / "features")
     if "score" in options.parts:
         result["scores"] = score(folder, options.arms, options.split)
+    if "timing" in options.parts:
+        result["timing"] = timing(folder, arms)
     print(json.dumps(result, indent=None if options.json else 1))
 
 
