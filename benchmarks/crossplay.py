@@ -1,7 +1,7 @@
 """Cross-play with real weights. Run it again to resume.
 
 `planted` trains two adapters that differ only in their box convention, and crosses them as scout and reader.
-`cat-and-dog` crosses the two SmolVLMs in that game, and `written` has them write its policies.
+`cat-and-dog` crosses the two SmolVLMs in that game.
 """
 
 import argparse
@@ -12,22 +12,26 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 
+from latent import prepare, share_features
+
 from mmagent.cli.waiting import show_progress
 from mmagent.protocol.profile import SCALES
-from mmagent.realx_bench import evaluate, open_dataset
+from mmagent.realx_bench import open_dataset
 from mmagent.realx_bench.crossplay import Results, cross_cat_and_dog, cross_pipeline, open_players
-from mmagent.realx_bench.practice import expert_agent, synthesize
 from mmagent.scouting import wording
 from mmagent.settings import Settings
 from mmagent.tools.crop import crop_tool
 from mmagent.training.data.sources import read_demonstrations
+from mmagent.training.recipe import load_recipe
+from mmagent.training.sft.run import train_sft
 from mmagent.trajectory import Trajectory
 from mmagent.types import Observation, Step, ToolCall, ToolResult
 
-TRAINING_IMAGES, TEST_ITEMS = 108, 30
+TRAINING_IMAGES, TEST_ITEMS = 84, 30
 CONVENTIONS = ("relative", "percent")
+STYLES = ("typed", "free")
 SMOLVLMS = ("256M=HuggingFaceTB/SmolVLM-256M-Instruct", "500M=HuggingFaceTB/SmolVLM2-500M-Video-Instruct")
-PARTS = ("planted", "cat-and-dog", "written")
+PARTS = ("planted", "cat-and-dog")
 
 
 def lessons(trace: Trajectory, number: int, scale: int) -> Iterator[Trajectory]:
@@ -70,20 +74,9 @@ def lessons(trace: Trajectory, number: int, scale: int) -> Iterator[Trajectory]:
 
 
 def train(folder: Path, coords: str, progress) -> Path:
-    from mmagent.training.merge import merge
-    from mmagent.training.recipe import load_recipe
-    from mmagent.training.sft.run import train_sft
-
-    data, traces, base = folder / "detail", folder / "traces", folder / "starter-merged"
-    if not (traces / "summary.json").exists():
-        synthesize(data, seed=1, train=160, validation=30, test=60, family="detail", progress=progress)
-        with expert_agent(data) as expert:
-            evaluate(expert, open_dataset(str(data), split="train"), traces, progress=progress)
-    if not base.exists():
-        merge("starter", base)
     taught, profile = folder / "lessons" / coords, folder / f"{coords}.yaml"
     if not profile.exists():
-        for number, trace in enumerate(islice(read_demonstrations(traces), TRAINING_IMAGES)):
+        for number, trace in enumerate(islice(read_demonstrations(folder / "traces"), TRAINING_IMAGES)):
             for part, lesson in enumerate(lessons(trace.load(), number, SCALES[coords])):
                 lesson.save(taught / f"{number:03}-{part}")
         profile.write_text(f"base: compact\ncoords: {coords}\n")
@@ -91,7 +84,7 @@ def train(folder: Path, coords: str, progress) -> Path:
     recipe = load_recipe(
         "smolvlm-cpu",
         ["vary_tools=false", *(f"trainer.{setting}" for setting in trainer)],
-        model=str(base),
+        model=str(folder / "base"),
         data=str(taught),
         profile=str(profile),
         out=str(folder / coords),
@@ -104,22 +97,23 @@ def figures(results: Results) -> dict:
 
 
 def planted(folder: Path, progress) -> dict:
+    prepare(folder)
     adapters = [str(train(folder, coords, progress)) for coords in CONVENTIONS]
+    share_features(folder / "features")
     test = open_dataset(str(folder / "detail"), split="test")
     # Three turns let a reader whose first crop misses try once more.
-    with open_players(adapters, Settings(tools=("crop",), max_turns=3)) as players:
-        options = {"styles": ("typed", "free", "guided"), "limit": TEST_ITEMS, "concurrency": 10}
-        return figures(
-            cross_pipeline("scout", players, test, folder / "planted", progress=progress, **options)
-        )
+    settings = Settings(tools=("crop",), max_turns=3)
+    options = {"limit": TEST_ITEMS, "concurrency": 15, "progress": progress}
+    with open_players(adapters, settings) as players:
+        # Guidance is in no lesson, and a model this small makes nothing of a prompt that it has not met.
+        results = cross_pipeline("scout", players, test, folder / "planted", styles=STYLES, **options)
+    return figures(results)
 
 
-def cat_and_dog(folder: Path, progress, written: bool) -> dict:
-    settings = Settings(max_turn_tokens=200 if written else 24)
-    out = folder / ("written" if written else "cat-and-dog")
+def cat_and_dog(folder: Path, progress) -> dict:
+    settings = Settings(max_turn_tokens=24)
     with open_players(SMOLVLMS, settings) as players:
-        options = {"written": written, "generations": 4 if written else 12}
-        return figures(cross_cat_and_dog(players, out, settings, progress=progress, **options))
+        return figures(cross_cat_and_dog(players, folder / "cat-and-dog", settings, progress=progress))
 
 
 def main() -> None:
@@ -131,10 +125,7 @@ def main() -> None:
     folder, result = options.folder.resolve(), {}
     with show_progress() as progress:
         for part in options.parts:
-            if part == "planted":
-                result[part] = planted(folder, progress)
-            else:
-                result[part] = cat_and_dog(folder, progress, written=part == "written")
+            result[part] = (planted if part == "planted" else cat_and_dog)(folder, progress)
     print(json.dumps(result, indent=None if options.json else 1))
 
 
