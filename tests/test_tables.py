@@ -151,7 +151,7 @@ def test_typed_quotes_that_pair_up_are_text(tmp_path):
         ("q.csv", "\n \n", "the file is empty"),
         ("q.csv", "question,answer\n图中有几只猫,三\n".encode("gbk"), "save it as UTF-8"),
         ("q.csv", codecs.BOM_UTF16_LE + b"q\0\0\xd8,\0", "save it as UTF-8"),
-        ("q.csv", gzip.compress(b"question,answer\n"), "gunzip"),
+        ("q.csv", gzip.compress(b"question,answer\n", mtime=0), "gunzip"),
         ("q.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a CSV"),
         ("q.jsonl", LINES[0] + '\n{"question": "cut', "row 2: not valid JSON"),
         ("q.jsonl", '{"question": "cut\n' + LINES[0], "row 1: not valid JSON"),
