@@ -12,7 +12,8 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 
-from latent import prepare, share_features
+from latent import prepare
+from shared_features import shared_features
 
 from mmagent.cli.waiting import show_progress
 from mmagent.protocol.profile import SCALES
@@ -99,12 +100,11 @@ def figures(results: Results) -> dict:
 def planted(folder: Path, progress) -> dict:
     prepare(folder)
     adapters = [str(train(folder, coords, progress)) for coords in CONVENTIONS]
-    share_features(folder / "features")
     test = open_dataset(str(folder / "detail"), split="test")
     # Three turns let a reader whose first crop misses try once more.
     settings = Settings(tools=("crop",), max_turns=3)
     options = {"limit": TEST_ITEMS, "concurrency": 15, "progress": progress}
-    with open_players(adapters, settings) as players:
+    with shared_features(folder / "features"), open_players(adapters, settings) as players:
         # Guidance is in no lesson, and a model this small makes nothing of a prompt that it has not met.
         results = cross_pipeline("scout", players, test, folder / "planted", styles=STYLES, **options)
     return figures(results)

@@ -1,4 +1,4 @@
-"""For accuracy runs, never for timing: encode each image once for all arms with the same frozen tower."""
+"""Encode each image once for all arms with the same frozen tower. A time then leaves encoding out."""
 
 import hashlib
 from pathlib import Path
