@@ -22,7 +22,7 @@ from mmagent.policy import Conversation, Message, Policy
 from mmagent.protocol.inert import TAGS, defuse
 from mmagent.protocol.profile import Profile, load_profile
 from mmagent.protocol.prompts import Prompts
-from mmagent.settings import TOOL_NAMES, Settings
+from mmagent.settings import Settings
 from mmagent.stop import Stop
 from mmagent.tools.base import Tool, ToolContext, close_tools, warm_tools
 from mmagent.tools.builtin import make_tools
@@ -124,9 +124,6 @@ class Agent:
     def harness(self) -> dict[str, Any]:
         """Everything but the model that shapes an episode."""
         specs = [asdict(tool.spec) for tool in self.tools]
-        for spec in specs:
-            if spec["name"] in TOOL_NAMES:
-                del spec["intuitive"]  # it is fixed for these, and older runs must still resume
         wording = json.dumps([asdict(self.profile), specs], sort_keys=True, default=str)
         return {
             "version": mmagent.__version__,
