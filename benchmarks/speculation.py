@@ -167,7 +167,7 @@ def endpoints() -> list[dict]:
 LARGE_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 FAMILIES = ("glance", "arithmetic", "search")  # finding tags takes far more than a brief tune
 ITEMS = {"train": 135, "validation": 24, "test": 48}
-TIMED_ITEMS, BATCH = 6, 16
+SCORED_ITEMS, TIMED_ITEMS, BATCH = 30, 3, 16
 BRIEF_TUNE = ("num_train_epochs=1", "gradient_accumulation_steps=2", "learning_rate=8.0e-4", "save_steps=10")
 
 
@@ -281,7 +281,7 @@ def models(arms: Arms, validation: Dataset, test: Dataset) -> dict:
         findings = calibrate(arms.pair, validation, arms.folder / "calibration", **options)
         for name in arms.NAMES:
             with arms.agent(name) as agent:
-                runs[name] = evaluate(agent, test, arms.folder / "runs" / name, **options)
+                runs[name] = evaluate(agent, test, arms.folder / "runs" / name, limit=SCORED_ITEMS, **options)
     return {"calibration": asdict(findings)} | {
         name: figures(name, run, runs["large"]) for name, run in runs.items()
     }
@@ -292,9 +292,10 @@ def timing(arms: Arms, test: Dataset) -> dict:
     tasks, seconds = list(test), {name: [] for name in arms.NAMES}
     with ExitStack() as stack:
         agents = {name: stack.enter_context(closing(arms.agent(name))) for name in arms.NAMES}
+        agents["small"].ask(tasks[-1].question, tasks[-1].images)  # loads the index's model, which all share
         for agent in agents.values():
             wake(agent)
-        for task in [tasks[-1], *tasks[:TIMED_ITEMS]]:
+        for task in [tasks[-len(FAMILIES)], *tasks[:TIMED_ITEMS]]:
             for name, agent in agents.items():
                 seconds[name].append(round(agent.ask(task.question, task.images).usage.seconds, 2))
     return {
