@@ -85,7 +85,8 @@ class Episode:
             self._usage.model_seconds += time.perf_counter() - started
 
     def _sampling(self) -> Sampling:
-        specs, context = self._toolbox.specs, self._context
+        """Nothing in it may refer to `self`: the conversation keeps it, and a cycle would keep the caches."""
+        toolbox, specs, context = self._toolbox, self._toolbox.specs, self._context
         return Sampling(
             max_tokens=min(self._profile.max_turn_tokens, self._tokens_left),
             temperature=self._settings.temperature,
@@ -101,7 +102,7 @@ class Episode:
                 tuple(self._steps),
                 last_turn=self._spent is not None,
                 tokens_left=self._tokens_left,
-                expect=lambda call: self._toolbox.expect(call, context),
+                expect=lambda call: toolbox.expect(call, context),
             ),
         )
 

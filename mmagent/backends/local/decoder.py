@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -49,9 +49,9 @@ class Decoder:
         self._family = family
         self._prompts_kept = prompts_kept
         self._text_model = model.get_decoder()
-        self._layers = (
-            LeanStep(self._text_model) if LeanStep.fits(self._text_model.config) else self._stock_step
-        )
+        # Not a bound method: that cycle would keep the caches on the GPU until the next collection.
+        stock_step = partial(_stock_step, self._text_model)
+        self._layers = LeanStep(self._text_model) if LeanStep.fits(self._text_model.config) else stock_step
         # A recurrent state cannot give a wrong guess back.
         self.takes_guesses = "linear_attention" not in layer_kinds(self._text_model.config)
         self.features = FeatureCache(model.model)
@@ -141,10 +141,11 @@ class Decoder:
     def _head(self) -> Projection:
         return project([self._model.lm_head], can_pack(self._text_model.layers))
 
-    def _stock_step(
-        self, inputs: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor, cache: Cache
-    ) -> torch.Tensor:
-        hidden: torch.Tensor = self._text_model(
-            inputs_embeds=inputs, position_ids=positions, attention_mask=mask, cache=cache, use_cache=True
-        ).last_hidden_state
-        return hidden
+
+def _stock_step(
+    text_model: Any, inputs: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor, cache: Cache
+) -> torch.Tensor:
+    hidden: torch.Tensor = text_model(
+        inputs_embeds=inputs, position_ids=positions, attention_mask=mask, cache=cache, use_cache=True
+    ).last_hidden_state
+    return hidden
