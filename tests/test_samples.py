@@ -178,6 +178,20 @@ def test_a_training_run_is_known_as_the_same_and_keeps_its_examples_and_features
     assert FeatureCache(tower, stored).find(view["key"], pytest.fail).shape[-1] == 32
 
 
+def test_a_setting_that_a_run_did_not_know_counts_at_its_default():
+    file, record = Path("training/training.json"), read("training/training.json")
+    del record["recipe"]["latent"]["joint_learning_rate"], record["recipe"]["cache_features"]
+    file.write_text(json.dumps(record))
+    assert begin_training().finished
+
+    file.write_text(json.dumps(record))
+    record["recipe"]["latent"]["joint_learning_rate"] = 0.1
+    other = load_latent_recipe(None, **record["recipe"])
+    facts = {key: record[key] for key in ("model", "data", "processes")}
+    with pytest.raises(InputError, match=r"joint_learning_rate was 5e-05, now 0\.1"):
+        RunFolder(Path("training")).begin(other, load_profile("training"), **facts)
+
+
 def test_an_adapter_brings_its_profile_and_link(tiny_model):
     options = {"adapter": "training", "tools": "none", "device": "cpu", "max_turns": 1, "intervene": "swap"}
     with Agent.load(tiny_model("qwen3_vl"), max_turn_tokens=4, **options) as agent:

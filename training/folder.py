@@ -5,9 +5,9 @@ import logging
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mmagent.errors import InputError
 from mmagent.files import write_atomically, write_json
@@ -75,7 +75,7 @@ class RunFolder:
             **facts,
         }
         record = json.loads(json.dumps(described, default=str))
-        changes = self._changes(record) if (self.path / RECORD).is_file() else {}
+        changes = self._changes(record, recipe, profile) if (self.path / RECORD).is_file() else {}
         if changes and (self.finished or self.last_checkpoint):
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(list(changes.values())[:5])}). "
@@ -92,15 +92,31 @@ class RunFolder:
     def finish(self, history: Sequence[Mapping[str, float]]) -> None:
         write_json(self.path / LOG, {"format": FORMAT, "history": history})
 
-    def _changes(self, wanted: Mapping[str, Any]) -> dict[str, str]:
+    def _changes(self, wanted: Mapping[str, Any], recipe: CommonRecipe, profile: Profile) -> dict[str, str]:
         """In words, by key."""
-        stored = read_stored(self.path / RECORD, FORMAT)
+        stored = dict(read_stored(self.path / RECORD, FORMAT))
+        for name, settings in (("recipe", recipe), ("profile", profile)):
+            stored[name] = _with_defaults(stored.get(name), settings)
         before, now = (flatten(each, separator=".") for each in (stored, wanted))
         return {
             key: f"{key.removeprefix('recipe.')} was {before.get(key)!r:.40}, now {now.get(key)!r:.40}"
             for key in sorted(before.keys() | now.keys())
             if before.get(key) != now.get(key) and not _HARMLESS.match(key)
         }
+
+
+def _with_defaults(stored: object, settings: Any) -> object:
+    """An earlier release ran as if each key that it did not know had its default."""
+    if not (isinstance(stored, dict) and is_dataclass(settings)):
+        return stored
+    defaults = {
+        field.name: asdict(default) if is_dataclass(default) else default
+        for field in fields(settings)
+        if (default := cast(Any, field.default)) is not MISSING
+    }
+    return defaults | {
+        key: _with_defaults(value, getattr(settings, key, None)) for key, value in stored.items()
+    }
 
 
 def _sizes(checkpoint: Path) -> list[bytes]:
