@@ -77,7 +77,9 @@ def serve(handler, tls=None):
                 super().handle()
 
         def answer(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+            if len(body) < length:
+                raise ConnectionError("the client was killed while it sent its request")
             request = Request(self.command, self.path, self.headers, body)
             requests.append(request)
             try:

@@ -66,7 +66,8 @@ def load(model, **options):
 @pytest.mark.parametrize("profile", ["default", "compact", "deepeyes"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_training_sees_the_ids_that_the_loop_produces(tiny_model, architecture, profile):
-    with load(tiny_model(architecture), profile=profile, coords="relative") as agent:
+    # The hook below forces one token a pass.
+    with load(tiny_model(architecture), profile=profile, coords="relative", lookahead=0) as agent:
         encoder, ids = agent.policy.encoder, []
         for turn, text in enumerate([CROP, answer("cat"), "<think>t</think>A plain reply."]):
             opened = architecture == "qwen3_5" or (profile == "deepeyes" and turn == 1)
