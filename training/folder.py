@@ -110,9 +110,9 @@ def _with_defaults(stored: object, settings: Any) -> object:
     if not (isinstance(stored, dict) and is_dataclass(settings)):
         return stored
     defaults = {
-        field.name: asdict(default) if is_dataclass(default) else default
+        field.name: asdict(cast(Any, field.default)) if is_dataclass(field.default) else field.default
         for field in fields(settings)
-        if (default := cast(Any, field.default)) is not MISSING
+        if field.default is not MISSING
     }
     return defaults | {
         key: _with_defaults(value, getattr(settings, key, None)) for key, value in stored.items()
