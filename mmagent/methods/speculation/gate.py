@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from mmagent.methods.speculation.draft import Draft
 from mmagent.methods.speculation.pair import DRAFTER_FAILURES, failed_draft, in_full
 from mmagent.methods.speculation.participant import Participant
-from mmagent.methods.speculation.verifier import ALTERNATIVES
-from mmagent.policy import Alternatives, Reply, Sampling
+from mmagent.policy import Reply, Sampling
 from mmagent.prompting.parser import parse_turn
 from mmagent.stop import Stop
 from mmagent.types import Answer
@@ -45,14 +44,14 @@ class Gate:
             return call.end() if call else sampling.turn_end(text)
 
         greedy = replace(sampling, temperature=0, presence_penalty=0, repetition_penalty=1)
-        reply = small.write_at_once(replace(greedy, alternatives=ALTERNATIVES, turn_end=turn_end), stop)
+        reply = small.write_at_once(replace(greedy, alternatives=1, turn_end=turn_end), stop)
         if _CALL_OPENING.search(reply.text):
             return Draft(reply.text, "small", False, "tools")
         action = parse_turn(reply.text, sampling.state.tools, reply.truncated).action
         if not isinstance(action, Answer):
             return Draft(reply.text, "small", False, "malformed")
-        least = min(map(_probability, reply.alternatives), default=None)
-        confidence = None if reply.lacks_log_probs else least
+        least = min((step[0][1] for step in reply.alternatives), default=None)
+        confidence = None if least is None or reply.lacks_log_probs else math.exp(least)
         sure = confidence is not None and confidence >= self.threshold
         return Draft(reply.text, "small", sure, "confident" if sure else "unsure", confidence, self.threshold)
 
@@ -68,9 +67,3 @@ class Gate:
             self._warned = True
             log.warning("The drafter gives no log-probs for some or all tokens, so the large model answers.")
         return draft
-
-
-def _probability(step: Alternatives) -> float:
-    """Sum the spellings of the likeliest token: a model that is torn between "yes" and "Yes" is sure."""
-    word = step[0][0].strip().lower()
-    return min(1.0, sum(math.exp(log_prob) for token, log_prob in step if token.strip().lower() == word))

@@ -25,14 +25,6 @@ def test_a_sure_small_model_answers_alone_and_the_large_one_catches_up_later():
     assert "What animal?" in text_of(big.bodies[0]["messages"][1])
 
 
-def test_doubt_between_spellings_of_one_word_is_no_doubt():
-    odds = {"yes": math.log(0.5), " Yes": math.log(0.45), "no": math.log(0.05)}
-    torn = with_log_probs({"<answer>": 0.0}, odds, {"</answer>": 0.0})
-    with pair(lambda _: answer("no"), by_turn(torn), speculate="gate") as (agent, _, _):
-        trajectory = agent.ask("Is it a cat?")
-    assert (trajectory.answer, trajectory.steps[0].asides[0].score) == ("yes", pytest.approx(0.95))
-
-
 def test_an_answer_whose_log_probs_leave_out_a_token_is_not_sure():
     whole = sure_of("cat", 0.99)
     partial = replace(whole, body=whole.body.replace('"content": "cat"', '"content": "cat or dog"'))
