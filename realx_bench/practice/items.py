@@ -13,7 +13,7 @@ from mmagent.realx_bench.practice.truth import FAMILY_TOOLS, GRID, Truth
 from mmagent.types import Box
 
 _FAMILIES = tuple(FAMILY_TOOLS)
-_COLOURS = {
+COLOURS = {
     "red": (215, 30, 35),
     "orange": (250, 135, 15),
     "yellow": (250, 225, 30),
@@ -90,7 +90,7 @@ class _Planner:
 
     def glance(self) -> PracticeItem:
         rng = self._rng
-        colour, noun = rng.choice(list(_COLOURS)), rng.choice(WORDINGS["sign_nouns"])
+        colour, noun = rng.choice(list(COLOURS)), rng.choice(WORDINGS["sign_nouns"])
         what = rng.choice(("number", "word"))
         text = self._digits(rng.randint(2, 4)) if what == "number" else rng.choice(WORDINGS["words"]).upper()
         sign = self._large_sign(rng.uniform(0.55, 0.85), rng.uniform(0.3, 0.5), self._shade(colour), SHAPES)
@@ -129,7 +129,7 @@ class _Planner:
         fact = rng.choice(list(FACTS))
         club = invent_club(self._seed, self._split, 2 * self._round, fact, filed=rng.random() < _FILED_SHARE)
         side = rng.uniform(0.55, 0.85) * min(self._size)
-        colour = self._shade(rng.choice(list(_COLOURS))) if rng.random() < 0.5 else rng.choice(_PAPERS)
+        colour = self._shade(rng.choice(list(COLOURS))) if rng.random() < 0.5 else rng.choice(_PAPERS)
         sign = replace(
             self._large_sign(side / self._size[0], side / self._size[1], colour), emblem=club.emblem
         )
@@ -222,7 +222,7 @@ class _Planner:
         return replace(sign, centre=(x, y))
 
     def _shade(self, colour: str) -> Colour:
-        red, green, blue = (min(255, part + self._rng.randint(-12, 12)) for part in _COLOURS[colour])
+        red, green, blue = (min(255, part + self._rng.randint(-12, 12)) for part in COLOURS[colour])
         return red, green, blue
 
     def _digits(self, count: int) -> str:

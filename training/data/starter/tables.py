@@ -53,7 +53,7 @@ def _quoted(question: str, answer: str, row: TextLine) -> Label:
     return Label(question, answer, row.box, row.text)
 
 
-def _looks_like_the_total(row: TextLine) -> tuple[bool, ...]:
+def looks_like_the_total(row: TextLine) -> tuple[bool, ...]:
     """Rank a row that holds the total's value, which is often an item's price and the cash paid too."""
     text = row.text.lower()
     return (
@@ -125,7 +125,7 @@ class _Maker:
         main = {}
         for name, places in found.items():
             if places and (name != "address" or rng.random() < 0.1):
-                row = max(places, key=_looks_like_the_total) if name == "total" else places[0]
+                row = max(places, key=looks_like_the_total) if name == "total" else places[0]
                 main[name] = _quoted(self._ask(name), fields[name], row)
         others = self._named_values(rows)
         left, _, right, _ = enclosing(row.box for row in rows)
