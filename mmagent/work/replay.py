@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from mmagent.agent import Agent, Chat
+from mmagent.attempts.effort import Effort
 from mmagent.errors import ServiceError
 from mmagent.events import Event, Finished, Observed, TurnEnded
 from mmagent.policy import Conversation, Message, Reply, Sampling
@@ -49,6 +50,7 @@ class JournalledChat:
         self._model = agent.policy.open()
         self._unread: list[Message] = []
         self._turns = 0
+        self._rejected: set[int] = set()
         self._step = _Step(Reply(""))
         self._replaying = False
         self._state_lost = False
@@ -76,7 +78,21 @@ class JournalledChat:
         stop.check()
         if event.trajectory.stop_reason == "error":
             raise ServiceError(event.trajectory.error or "the model failed")
-        return event.trajectory
+        return self._marked(event.trajectory)
+
+    def reject(self, trajectory: Trajectory) -> Trajectory:
+        """Note that a check refused the latest answer, so that training does not imitate it.
+
+        Giving up is no mistake, although the checks fail then too.
+        """
+        if Effort.of(trajectory).claimed:
+            self._rejected.add(len(trajectory.earlier))
+        return self._marked(trajectory)
+
+    def _marked(self, trajectory: Trajectory) -> Trajectory:
+        numbered = enumerate(trajectory.earlier)
+        earlier = tuple(replace(each, learn=number not in self._rejected) for number, each in numbered)
+        return replace(trajectory, earlier=earlier, learn=len(earlier) not in self._rejected)
 
     def __enter__(self) -> "JournalledChat":
         return self

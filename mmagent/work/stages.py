@@ -102,6 +102,8 @@ class Performer:
             if trajectory.answer is None:
                 return trajectory, repairs, False
             failures = self._check(f"{name}, checks {repairs + 1}", [*earlier, trajectory.answer]).failures
+            if failures:
+                trajectory = chat.reject(trajectory)
             if not failures or repairs == self.task.repairs:
                 break
             question, images = wording.repair(failures), []
@@ -153,6 +155,8 @@ class Performer:
             for repairs in count():
                 trajectory = chat.ask(question, images, stop, self._seed(f"{name} {repairs}"))
                 problem = trajectory.answer is not None and _cell_problem(stage, column, trajectory.answer)
+                if problem:
+                    trajectory = chat.reject(trajectory)
                 if not problem or repairs == self.task.repairs:
                     break
                 question, images = wording.asked_again(stage.questions[column], problem), []
