@@ -1,6 +1,6 @@
-"""Checked work on the example tasks: scripted players, kills and resumes, and real models by form.
+"""Checked work: the starter before and after it is taught, scripted players, and kills and resumes.
 
-It measures no time. The real models' runs resume when it is run again.
+Without --adapter it first runs the `work` pipeline. It measures no time, and resumes when it is run again.
 """
 
 import argparse
@@ -9,36 +9,37 @@ import json
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import tempfile
-from collections import Counter
-from dataclasses import asdict
+from collections import Counter, defaultdict
 from itertools import count, product
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+from work_tasks import SETS, write_sets
+
 from mmagent import Agent
-from mmagent.backends.local.hardware import CPU_MODEL
 from mmagent.cli_support.waiting import show_progress
-from mmagent.realx_bench import Run, evaluate, open_dataset, summarize
-from mmagent.realx_bench.example_tasks import KINDS, write_examples
+from mmagent.realx_bench import evaluate, open_dataset
+from mmagent.realx_bench.example_tasks import KINDS
+from mmagent.scoring import Scorer
 from mmagent.settings import Settings
 from mmagent.tools.crop import CROP_TOOL
 from mmagent.tools.python import PythonTool
+from mmagent.training.data.work.teacher import SOLUTION, work_teacher
 from mmagent.work import load_task, run_task
 from mmagent.work.journal import WorkJournal
+from mmagent.work.runner import judge_attempt
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # for the tests' scripted players
 
 from tests.scripted import ScriptedPolicy
 from tests.work.solvers import files_in, player
 
-MODELS = {
-    "starter": Settings(adapter="starter", tools=("crop", "python")),
-    "base": Settings(
-        model=CPU_MODEL, profile="compact", tools=("crop", "python"), max_turn_tokens=64, max_corrections=1
-    ),
-}
-PARTS = ("scripted", "kills", *MODELS)
+PARTS = ("taught", "starter", "scripted", "kills")
+TOOLS = ("crop", "python")
 PYTHON = PythonTool(timeout=600)
 
 
@@ -97,51 +98,117 @@ def kills(tasks: list[Path], scratch: Path) -> dict:
     return totals
 
 
-def real(settings: Settings, tasks: Path, out: Path) -> dict:
+def real(adapter: str, tasks: Path, out: Path, concurrency: int | None) -> dict:
+    """Count the outcomes in each set of tasks, and in each of its kinds."""
+    dataset, settings = open_dataset(tasks), Settings(adapter=adapter, tools=TOOLS)
     with show_progress() as progress:
-        run = evaluate(settings, open_dataset(tasks), out, progress=progress)
-    by_kind = {kind: Counter() for kind in KINDS}
-    for record in run:
-        by_kind[record.id.partition("-")[0]].update([record.work_outcome or "error"])
-    figures = summarize(run).work.items()
-    return {
-        "by_form": {name: asdict(found) for name, found in figures if name.startswith(("all", "form:"))},
-        "by_kind": by_kind,
-        "cells": {"tags": cells(run, tasks, "numbers.csv"), "orders": cells(run, tasks, "costs.csv")},
-    }
+        run = evaluate(settings, dataset, out, concurrency=concurrency, progress=progress)
+    totals = {name: Counter() for name in SETS}
+    by_kind = {name: defaultdict(Counter) for name in SETS}
+    for task, record in zip(dataset.rows(), run, strict=True):
+        name, _, kind = record.id.partition("-")[0].partition("/")
+        counts = {"tasks": 1, record.work_outcome or "error": 1}
+        if effort := record.effort:
+            folder = run.folder / record.folder
+            findings = judge_attempt(task, effort, folder, Scorer()).findings
+            failed = [finding for finding in findings if finding.status == "failed"]
+            counts |= {
+                "false_verified": record.correct
+                and not is_as_solved(task, folder, effort.answer, out.parent),
+                "false_claims": record.false_claim,
+                "gave_up": record.work_outcome == "failed" and not effort.claimed,
+                "only_hidden_checks_failed": bool(failed) and all(finding.hidden for finding in failed),
+                "sent_back": effort.repairs > 0,
+                "recovered": effort.repairs > 0 and record.correct,
+            }
+        totals[name].update({key: int(value) for key, value in counts.items()})
+        by_kind[name][kind].update(tasks=1, verified=int(record.correct))
+    return {name: {**totals[name], "by_kind": by_kind[name]} for name in SETS}
 
 
-def cells(run: Run, tasks: Path, table: str) -> Counter:
-    """One wrong cell fails a task, so this says how near the failures were."""
-    totals = Counter()
-    for record in run:
-        if (delivered := run.folder / record.folder / "delivered" / table).exists():
-            found, expected = (
-                list(csv.reader(file.read_text().splitlines(True)))[1:]
-                for file in (delivered, tasks / record.id / "expected.csv")
+def is_as_solved(task, attempt: Path, answer: str, out: Path) -> bool:
+    """Audit a verdict without its checks: compare the work with that of a script that knows the labels."""
+    folder, workspace = task.file.parent, out / "solved" / task.id
+    if task.id.startswith("untaught"):
+        return True  # they have no solution
+    if task.file.with_name(SOLUTION).exists():
+        with work_teacher(open_dataset(folder), Settings(tools=())) as teacher:
+            verdict = run_task(
+                Agent(teacher.policy, [CROP_TOOL, PYTHON], teacher.profile), load_task(folder), workspace
             )
-            totals.update(right=sum(row in found for row in expected), of=len(expected))
-    return totals
+    else:
+        verdict, _ = play(folder, workspace)
+    assert verdict.outcome == "verified", task.id
+    ours, theirs = attempt / "delivered", Path(f"{workspace}.journal", "delivered")
+    if not (files := files_in(theirs)):
+        return answer.casefold() == verdict.effort.answer.casefold()
+    if files.keys() != files_in(ours).keys():
+        return False
+    if task.id.partition("/")[2].startswith("redact"):
+        (file,), (photo,) = files, task.images
+        return hides_the_print(photo, ours / file, task.stages[0].checks[1].covered[0])
+    return all(content(ours / file) == content(theirs / file) for file in files)
+
+
+def hides_the_print(photo: Path, redacted: Path, box) -> bool:
+    """Whether the print is one colour, and at most 2% of the photo has changed."""
+    before, after = (Image.open(file).convert("RGB") for file in (photo, redacted))
+    return len(after.crop(box).getcolors(1 << 24)) == 1 and (np.array(before) != after).any(2).mean() <= 0.02
+
+
+def content(file: Path) -> object:
+    """What a file says, whatever the order of its rows, its case, and the spelling of its numbers."""
+
+    def cell(value) -> str:
+        try:
+            return f"{float(value):.2f}"
+        except ValueError:
+            return " ".join(value.casefold().split())
+
+    if file.suffix == ".json":
+        return {key: cell(value) for key, value in json.loads(file.read_text()).items()}
+    if file.suffix == ".csv":
+        rows = csv.DictReader(file.read_text().splitlines())
+        return sorted(sorted((key, cell(value)) for key, value in row.items()) for row in rows)
+    return file.read_text().split() if file.suffix == ".txt" else file.read_bytes()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, nargs="?", default=Path("runs/work"))
+    parser.add_argument("--data", type=Path, required=True, help="holds sroie and chartqa")
+    parser.add_argument("--adapter", help="one that the work pipeline has made")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--count", type=int, default=3, help="tasks of each kind")
+    parser.add_argument("--concurrency", type=int)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if not (folder := options.out / "tasks").exists():
-        write_examples(folder, seed=1, each=options.count)
-    tasks, results = sorted(folder.iterdir()), {}
+        write_sets(options.data, folder)
+    drawn, results = sorted((folder / "drawn").iterdir()), {}
     with tempfile.TemporaryDirectory() as scratch:
         if "scripted" in options.parts:
-            results["scripted"] = scripted(tasks, Path(scratch))
+            results["scripted"] = scripted(drawn, Path(scratch))
         if "kills" in options.parts:
-            results["kills"] = kills([next(folder.glob(f"{kind}*")) for kind in KINDS], Path(scratch))
-        PYTHON.close()
-    for name in (name for name in MODELS if name in options.parts):
-        results[name] = real(MODELS[name], folder, options.out / name)
+            results["kills"] = kills([folder / "drawn" / f"{kind}-001" for kind in KINDS], Path(scratch))
+    if "starter" in options.parts:
+        results["starter"] = real("starter", folder, options.out / "starter", options.concurrency)
+    if "taught" in options.parts:
+        if not (adapter := options.adapter):
+            pipeline = (
+                "train",
+                "pipeline",
+                "work",
+                "--out",
+                options.out / "pipeline",
+                f"data={options.data}",
+            )
+            subprocess.run([sys.executable, "-m", "mmagent", *pipeline], stdout=sys.stderr, check=True)
+            adapter = str(options.out / "pipeline" / "adapter")
+        results["taught"] = real(adapter, folder, options.out / "taught", options.concurrency)
+        headline = [results["taught"][name] for name in ("drawn", "real")]
+        verified, tasks = (sum(each.get(key, 0) for each in headline) for key in ("verified", "tasks"))
+        results["verified_share"] = verified / tasks
+    PYTHON.close()
     print(json.dumps(results, indent=None if options.json else 2))
 
 

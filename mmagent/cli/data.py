@@ -55,12 +55,21 @@ def tasks(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same tasks.")] = 0,
     count: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="Tasks of each kind.")] = 1,
+    receipts: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Holds sroie. Make tasks to train on, for `collect --expert`."),
+    ] = None,
 ) -> None:
     """Make example tasks for `mmagent work`, in all five forms of work."""
     from mmagent.realx_bench.example_tasks import write_examples
 
     with show_progress() as progress:
-        folders = write_examples(user_path(out), seed, count, progress)
+        if receipts:
+            from mmagent.training.data.work.tasks import write_training_tasks
+
+            folders = write_training_tasks(user_path(receipts), user_path(out), seed, count, progress)
+        else:
+            folders = write_examples(user_path(out), seed, count, progress)
     names = f": {', '.join(folder.name for folder in folders)}" if count == 1 else ""
     console.out.print(printable(f"{out}: {len(folders):,} tasks{names}"))
 
@@ -131,6 +140,7 @@ def collect(
     if unjudged := sum(
         not (record.correct or record.error) if expert else record.undecided and not record.metrics
         for record in run
+        if not (expert and record.work_outcome)  # some solutions give up on purpose
     ):
         notice = (
             f"The expert gave up on {unjudged:,} items, for want of a tool or its result; see the report."

@@ -1,0 +1,1 @@
+"""Tasks that teach checked work, each with a scripted solution, and the teacher that plays those."""
