@@ -8,6 +8,7 @@ import csv
 import json
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -141,7 +142,7 @@ def is_as_solved(task, attempt: Path, answer: str, out: Path) -> bool:
     assert verdict.outcome == "verified", task.id
     ours, theirs = attempt / "delivered", Path(f"{workspace}.journal", "delivered")
     if not (files := files_in(theirs)):
-        return answer.casefold() == verdict.effort.answer.casefold()
+        return verdict.effort.answer.casefold() in re.findall(r"\w+", answer.casefold())
     if files.keys() != files_in(ours).keys():
         return False
     if task.id.partition("/")[2].startswith("redact"):

@@ -29,10 +29,10 @@ class Draft:
 
     def word(self, key: str, /, **blanks: object) -> str:
         """Choose one of this split's wordings, and fill its blanks."""
-        *shared, validation, test = WORDINGS[key]
-        wording: str = self.rng.choice(
-            {"train": shared, "validation": [validation], "test": [test]}[self.split]
-        )
+        if not (wordings := WORDINGS["terms"].get(key)):
+            *shared, validation, test = WORDINGS[key]
+            wordings = {"train": shared, "validation": [validation], "test": [test]}[self.split]
+        wording: str = self.rng.choice(wordings)
         return wording.format(**blanks)
 
     def name(self, key: str, /, **blanks: object) -> str:

@@ -22,7 +22,7 @@ def tabulate(draft: Draft, folder: str, question: str, answers: Mapping[str, str
     key = draft.name(f"{statistic}_key", label=column)
     numbers = list(map(Decimal, answers.values()))
     truth = {"sum": sum(numbers), "mean": statistics.mean(numbers), "max": max(numbers), "min": min(numbers)}
-    things = rng.choice(("amounts", "figures", "values", f"{column}s"))
+    things = rng.choice(("amounts", "figures", "values", "costs", "totals"))
     instruction = draft.word("statistic", what=draft.word(statistic), things=things, key=key)
     if statistic == "sum" and draft.split == "train" and rng.random() < 0.3:
         instruction = (

@@ -1,7 +1,7 @@
 # Teach the starter to deliver files and to repair them. Pass data=FOLDER, as docs/work.md describes.
 variables:
   data: null
-  rounds: 90
+  rounds: 100
   reminders: 120
   held_out: 100
   epochs: 3
@@ -14,7 +14,7 @@ stages:
   # A run keeps only clean work, so SFT is pointed past its verdicts, at the repairs and the giving up too.
   sft: >-
     train sft smolvlm-cpu --adapter starter --data {out}/traces/trajectories --data {out}/reminders
-    --out {out}/adapter max_length=3072 trainer.num_train_epochs={epochs} trainer.learning_rate=8e-4
+    --out {out}/adapter max_length=3072 trainer.num_train_epochs={epochs} trainer.learning_rate=6e-4
     trainer.per_device_train_batch_size={batch} trainer.gradient_accumulation_steps=1
     trainer.gradient_checkpointing=true trainer.save_steps=100
 
