@@ -105,6 +105,7 @@ def collect(
     from mmagent.realx_bench import evaluate
     from mmagent.training.data.label_teacher import LabelAgent, count_ways
     from mmagent.training.data.sources import worth_imitating
+    from mmagent.training.data.work.teacher import work_teacher
 
     if mistakes and not (expert or from_labels):
         raise InputError("--mistakes goes with --expert or --from-labels")
@@ -113,7 +114,11 @@ def collect(
     dataset = training_data(data, split)
     with ExitStack() as stack, resumable() as stop, show_progress() as progress:
         teacher: Agent | Settings = settings
-        if expert:
+        if expert and dataset.kind == "work":
+            if mistakes:
+                raise InputError("--mistakes does not go with tasks, whose solutions have their own slips")
+            teacher = stack.enter_context(work_teacher(dataset, settings))
+        elif expert:
             teacher = stack.enter_context(load_expert(data, dataset, settings, mistakes))
         elif from_labels:
             teacher = stack.enter_context(LabelAgent(dataset, settings, mistakes))

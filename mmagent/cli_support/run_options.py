@@ -55,9 +55,7 @@ Concurrency = Annotated[
 SchemaFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A JSON Schema. The answer is an object that follows it.")
 ]
-Expert = Annotated[
-    bool, typer.Option("--expert", help="Run the scripted solver of a practice set, or of tasks.")
-]
+Expert = Annotated[bool, typer.Option("--expert", help="Run the practice set's scripted solver.")]
 Demonstrations = Annotated[
     list[str] | None, typer.Option(metavar="PATH", help="Demonstrations. Repeat for several.")
 ]
@@ -98,14 +96,8 @@ def training_data(data: str, split: str | None) -> "Dataset":
 
 
 def load_expert(data: str, dataset: "Dataset", settings: Settings, mistakes: float = 0.0) -> "Agent":
-    if dataset.kind == "work":
-        if mistakes:
-            raise InputError("--mistakes does not go with tasks, whose solutions have their own slips")
-        from mmagent.training.data.work.teacher import work_teacher
-
-        return work_teacher(dataset, settings)
     if dataset.kind != "practice":
-        raise InputError("--expert solves only the practice set, which `mmagent data synth` makes, and tasks")
+        raise InputError("--expert solves only the practice set, which `mmagent data synth` makes")
     from mmagent.realx_bench.practice import expert_agent
 
     path = user_path(data)

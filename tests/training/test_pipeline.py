@@ -71,6 +71,7 @@ def test_every_built_in_stage_is_a_command_that_exists(name, tmp_path):
         "qwen": ["demonstrations=d", "questions=q"],
         "ablation": ["starter=s"],
         "starter": ["data=d", "ocr=o"],
+        "work": ["data=d"],
     }
     root = get_command(app)
     for stage in load_pipeline(name, needed[name], tmp_path):

@@ -1,0 +1,86 @@
+"""The tasks that teach checked work, on drawn receipts in SROIE's layout."""
+
+import json
+from random import Random
+from string import Formatter
+
+import pytest
+
+from mmagent.errors import InputError
+from mmagent.prompting.profile import load_profile
+from mmagent.realx_bench import Run, evaluate, open_dataset
+from mmagent.settings import Settings
+from mmagent.training.data.demonstration import ModelTurn, transcript
+from mmagent.training.data.sources import read_demonstrations
+from mmagent.training.data.starter.till import draw_receipt
+from mmagent.training.data.work.draft import WORDINGS, Draft
+from mmagent.training.data.work.tasks import IMPOSSIBLE, ROUND, shuffled_receipts
+from mmagent.training.data.work.teacher import work_teacher
+from tests.scripted import answer, code
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    for part in ("img", "box", "key"):
+        (root / "sroie" / "train" / part).mkdir(parents=True)
+    for number in range(3):
+        image, rows, fields = draw_receipt(Random(number))
+        folder, boxes = root / "sroie" / "train", []
+        for row in rows:
+            x1, y1, x2, y2 = row.box
+            boxes.append(f"{x1},{y1},{x2},{y1},{x2},{y2},{x1},{y2},{row.text}\n")
+        image.save(folder / "img" / f"{number}.jpg")
+        (folder / "box" / f"{number}.csv").write_text("".join(boxes), "utf-8")
+        (folder / "key" / f"{number}.json").write_text(json.dumps(fields))
+    return root
+
+
+def learnt(demonstration):
+    entries = transcript(demonstration.load(), load_profile("compact"))
+    return [entry.learn for entry in entries if isinstance(entry, ModelTurn)]
+
+
+def test_the_solutions_pass_their_checks_or_give_up_and_never_claim_falsely(mmagent, data, tmp_path):
+    assert mmagent("data", "tasks", "--receipts", data, "--out", "tasks").returncode == 0
+    done = mmagent("data", "collect", "tasks", "--expert", "--tools", "crop,python", "--out", "run")
+    assert done.returncode == 0 and "for want of" not in done.stderr
+    records = list(Run.open(tmp_path / "run"))
+    assert sorted(record.id.partition("-")[0] for record in records) == sorted(ROUND)
+    assert not any(record.false_claim for record in records)
+    for record in records:
+        assert record.correct != record.prediction.startswith("Cannot"), record.explanation
+        assert not (record.correct and record.id.startswith(IMPOSSIBLE))
+    assert any(record.correct and record.effort.repairs for record in records)
+
+
+def test_training_imitates_a_repair_and_giving_up_but_not_the_work_that_was_sent_back(agent, task, tmp_path):
+    slip, done = code("open('m.txt', 'w').write('7')"), answer("done")
+    scripts = {
+        "mended": ([slip, done, code("open('n.txt', 'w').write('7')"), done], [False, False, True, True]),
+        "resigned": ([slip, done, answer("Cannot: no idea.")], [False, False, True]),
+        "boastful": ([done, done], [False, False]),
+    }
+    dataset = open_dataset(task(instruction="Save 7.", deliverables="n.txt", repairs=1).file)
+    for name, (turns, expected) in scripts.items():
+        evaluate(agent(turns), dataset, tmp_path / name)
+        assert list(map(learnt, read_demonstrations(tmp_path / name / "trajectories"))) == [expected]
+
+
+def test_no_wording_of_the_other_splits_is_trained_on(tmp_path):
+    for key in WORDINGS.keys() - {"terms"}:
+        blanks = {name: "" for text in WORDINGS[key] for _, name, _, _ in Formatter().parse(text) if name}
+        train, validation, test = (
+            {Draft(tmp_path, Random(seed), split).word(key, **blanks) for seed in range(100)}
+            for split in ("train", "validation", "test")
+        )
+        assert not (train & validation or train & test or validation & test), key
+
+
+def test_a_task_without_a_solution_and_a_folder_without_receipts_are_named(examples, tmp_path):
+    with pytest.raises(InputError, match=r"solution\.json: --expert needs"):
+        work_teacher(open_dataset(examples / "sign"), Settings(tools=()))
+    with pytest.raises(InputError, match=r"sroie.train: no such file"):
+        shuffled_receipts(tmp_path, "train", 0)
