@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from shared_features import shared_features
 from work_tasks import SETS, write_sets
 
 from mmagent import Agent
@@ -39,7 +40,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # for the tests' scripted pl
 from tests.scripted import ScriptedPolicy
 from tests.work.solvers import files_in, player
 
-PARTS = ("taught", "starter", "scripted", "kills")
+HEADLINE = ("drawn", "real")
+PARTS = ("taught", "one-view", "starter", "scripted", "kills")
 TOOLS = ("crop", "python")
 PYTHON = PythonTool(timeout=600)
 
@@ -100,52 +102,47 @@ def kills(tasks: list[Path], scratch: Path) -> dict:
 
 
 def real(adapter: str, tasks: Path, out: Path, concurrency: int | None) -> dict:
-    """Count the outcomes in each set of tasks, and in each of its kinds."""
+    """Count the outcomes of one set of tasks, in all and by kind."""
     dataset, settings = open_dataset(tasks), Settings(adapter=adapter, tools=TOOLS)
-    with show_progress() as progress:
+    with shared_features(out.parents[1] / "features"), show_progress() as progress:
         run = evaluate(settings, dataset, out, concurrency=concurrency, progress=progress)
-    totals = {name: Counter() for name in SETS}
-    by_kind = {name: defaultdict(Counter) for name in SETS}
+    totals, by_kind = Counter(), defaultdict(Counter)
     for task, record in zip(dataset.rows(), run, strict=True):
-        name, _, kind = record.id.partition("-")[0].partition("/")
-        counts = {"tasks": 1, record.work_outcome or "error": 1}
+        counts = {"tasks": 1, "verified": 0} | {record.work_outcome or "error": 1}
         if effort := record.effort:
-            folder = run.folder / record.folder
+            folder, solved = run.folder / record.folder, out.parents[1] / "solved" / tasks.name / task.id
             findings = judge_attempt(task, effort, folder, Scorer()).findings
             failed = [finding for finding in findings if finding.status == "failed"]
             counts |= {
-                "false_verified": record.correct
-                and not is_as_solved(task, folder, effort.answer, out.parent),
                 "false_claims": record.false_claim,
                 "gave_up": record.work_outcome == "failed" and not effort.claimed,
                 "only_hidden_checks_failed": bool(failed) and all(finding.hidden for finding in failed),
                 "sent_back": effort.repairs > 0,
                 "recovered": effort.repairs > 0 and record.correct,
             }
-        totals[name].update({key: int(value) for key, value in counts.items()})
-        by_kind[name][kind].update(tasks=1, verified=int(record.correct))
-    return {name: {**totals[name], "by_kind": by_kind[name]} for name in SETS}
+            if tasks.name != "untaught":  # they have no solution
+                counts["false_verified"] = record.correct and not is_as_solved(
+                    task, folder, effort.answer, solved
+                )
+        totals.update({key: int(value) for key, value in counts.items()})
+        by_kind[record.id.partition("-")[0]].update(tasks=1, verified=int(record.correct))
+    return {**totals, "by_kind": by_kind}
 
 
-def is_as_solved(task, attempt: Path, answer: str, out: Path) -> bool:
+def is_as_solved(task, attempt: Path, answer: str, workspace: Path) -> bool:
     """Audit a verdict without its checks: compare the work with that of a script that knows the labels."""
-    folder, workspace = task.file.parent, out / "solved" / task.id
-    if task.id.startswith("untaught"):
-        return True  # they have no solution
     if task.file.with_name(SOLUTION).exists():
-        with work_teacher(open_dataset(folder), Settings(tools=())) as teacher:
-            verdict = run_task(
-                Agent(teacher.policy, [CROP_TOOL, PYTHON], teacher.profile), load_task(folder), workspace
-            )
+        teacher = work_teacher(open_dataset(task.file), Settings(tools=()))
+        verdict = run_task(Agent(teacher.policy, [CROP_TOOL, PYTHON], teacher.profile), task, workspace)
     else:
-        verdict, _ = play(folder, workspace)
+        verdict, _ = play(task.file.parent, workspace)
     assert verdict.outcome == "verified", task.id
     ours, theirs = attempt / "delivered", Path(f"{workspace}.journal", "delivered")
     if not (files := files_in(theirs)):
         return verdict.effort.answer.casefold() in re.findall(r"\w+", answer.casefold())
     if files.keys() != files_in(ours).keys():
         return False
-    if task.id.partition("/")[2].startswith("redact"):
+    if task.id.startswith("redact"):
         (file,), (photo,) = files, task.images
         return hides_the_print(photo, ours / file, task.stages[0].checks[1].covered[0])
     return all(content(ours / file) == content(theirs / file) for file in files)
@@ -180,6 +177,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="holds sroie and chartqa")
     parser.add_argument("--adapter", help="one that the work pipeline has made")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=HEADLINE)
     parser.add_argument("--concurrency", type=int)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
@@ -191,23 +189,19 @@ def main() -> None:
             results["scripted"] = scripted(drawn, Path(scratch))
         if "kills" in options.parts:
             results["kills"] = kills([folder / "drawn" / f"{kind}-001" for kind in KINDS], Path(scratch))
-    if "starter" in options.parts:
-        results["starter"] = real("starter", folder, options.out / "starter", options.concurrency)
-    if "taught" in options.parts:
-        if not (adapter := options.adapter):
-            pipeline = (
-                "train",
-                "pipeline",
-                "work",
-                "--out",
-                options.out / "pipeline",
-                f"data={options.data}",
-            )
-            subprocess.run([sys.executable, "-m", "mmagent", *pipeline], stdout=sys.stderr, check=True)
-            adapter = str(options.out / "pipeline" / "adapter")
-        results["taught"] = real(adapter, folder, options.out / "taught", options.concurrency)
-        headline = [results["taught"][name] for name in ("drawn", "real")]
-        verified, tasks = (sum(each.get(key, 0) for each in headline) for key in ("verified", "tasks"))
+    adapters = {"starter": "starter", "taught": options.adapter}
+    if "one-view" in options.parts or ("taught" in options.parts and not options.adapter):
+        made = options.out / "pipeline"
+        pipeline = ("train", "pipeline", "work", "--out", made, f"data={options.data}")
+        subprocess.run([sys.executable, "-m", "mmagent", *pipeline], stdout=sys.stderr, check=True)
+        adapters |= {"one-view": made / "one-view-adapter", "taught": options.adapter or made / "adapter"}
+    for arm in (arm for arm in options.parts if arm in adapters):
+        results[arm] = {
+            name: real(str(adapters[arm]), folder / name, options.out / arm / name, options.concurrency)
+            for name in options.sets
+        }
+    if headline := [figures for name, figures in results.get("taught", {}).items() if name in HEADLINE]:
+        verified, tasks = (sum(each[key] for each in headline) for key in ("verified", "tasks"))
         results["verified_share"] = verified / tasks
     PYTHON.close()
     print(json.dumps(results, indent=None if options.json else 2))

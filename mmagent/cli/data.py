@@ -59,15 +59,22 @@ def tasks(
         Path | None,
         typer.Option(metavar="FOLDER", help="Holds sroie. Make tasks to train on, for `collect --expert`."),
     ] = None,
+    closely: Annotated[
+        bool, typer.Option("--closely", help="With --receipts: solutions enlarge charts and receipts.")
+    ] = False,
 ) -> None:
     """Make example tasks for `mmagent work`, in all five forms of work."""
     from mmagent.realx_bench.example_tasks import write_examples
 
+    if closely and not receipts:
+        raise InputError("--closely goes with --receipts")
     with show_progress() as progress:
         if receipts:
             from mmagent.training.data.work.tasks import write_training_tasks
 
-            folders = write_training_tasks(user_path(receipts), user_path(out), seed, count, progress)
+            folders = write_training_tasks(
+                user_path(receipts), user_path(out), seed, count, closely, progress
+            )
         else:
             folders = write_examples(user_path(out), seed, count, progress)
     names = f": {', '.join(folder.name for folder in folders)}" if count == 1 else ""

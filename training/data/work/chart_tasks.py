@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from mmagent.training.data.work.charts import Chart
 from mmagent.training.data.work.draft import Draft, TaskKeys, json_checks
-from mmagent.training.data.work.solutions import READ_CLOSELY, Slip, deliver, misnamed, save_json, save_table
+from mmagent.training.data.work.solutions import Slip, deliver, look, misnamed, save_json, save_table
 
 _EXPRESSIONS = {
     "sum": "sum(data.values())",
@@ -61,7 +61,7 @@ class _ChartTask:
             fewer = {label: value for label, value in values.items() if label != lost}
             more = {**values, rng.choice(("Total", "Source", f"{lost}s")): rng.choice(list(values.values()))}
             slips += [Slip(*written(each), cause) for each in (fewer, fewer, more)]
-        self._draft.turns.append(READ_CLOSELY)
+        look(self._draft)
         deliver(self._draft, *written(values), slips)
 
 

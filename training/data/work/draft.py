@@ -21,6 +21,8 @@ class Draft:
     folder: Path
     rng: Random
     split: str
+    closely: bool = True
+    """The solution enlarges a chart or a receipt. If not, it reads the first view, which costs a third."""
     turns: list[str] = field(default_factory=list)
     """The solution of the task's conversation, through all its stages and repairs."""
     cells: dict[str, list[str]] = field(default_factory=dict)

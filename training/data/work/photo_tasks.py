@@ -1,7 +1,7 @@
 """Tasks on the practice set's drawn signs, of the kinds that `mmagent data tasks` shows, in other words."""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import islice
 
 from mmagent.images import shrink
 from mmagent.realx_bench.practice.drawing import draw_scene
@@ -13,6 +13,8 @@ from mmagent.training.data.work.solutions import code_turn, deliver, misnamed, s
 from mmagent.training.data.work.workflows import tabulate
 
 _REDACTED_SIDE = 640  # the model sees 512 pixels of it, and a larger photo is slow to save and check
+# The starter reads these photos already. Tasks share them, since each one costs a second to encode.
+_POOLS = {"arithmetic": 80, "detail": 14, "glance": 150}
 
 
 def orders(draft: Draft) -> TaskKeys:
@@ -123,4 +125,5 @@ def _place_photo(draft: Draft, item: PracticeItem, name: str) -> str:
 
 def _items(draft: Draft, family: str) -> Iterator[PracticeItem]:
     (number,) = item_numbers(1, family)
-    return (plan_item(seed, draft.split, number) for seed in count(draft.rng.getrandbits(48)))
+    seeds = draft.rng.sample(range(_POOLS[family]), _POOLS[family])
+    return (plan_item(seed, draft.split, number) for seed in seeds)

@@ -7,16 +7,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from mmagent.images import encode, load_image
+import numpy as np
+from PIL import Image
+
+from mmagent.images import encode, load_image, shrink
 from mmagent.realx_bench.practice.script import answer_turn, call_turn
 from mmagent.tools.ocr import TextLine
-from mmagent.training.data.places import EVERYTHING, Window, find_text, window_around
+from mmagent.training.data.places import EVERYTHING, Window, enclosing, find_text, window_around
 from mmagent.training.data.starter import augment, sources
 from mmagent.training.data.starter.tables import looks_like_the_total
 from mmagent.training.data.starter.wordings import WORDINGS
 from mmagent.training.data.work.draft import Draft, TaskKeys, json_checks
-from mmagent.training.data.work.solutions import READ_CLOSELY, Slip, deliver, misnamed, save_json, save_table
+from mmagent.training.data.work.solutions import (
+    LOOK_CLOSER,
+    Slip,
+    deliver,
+    look,
+    misnamed,
+    save_json,
+    save_table,
+)
 from mmagent.training.data.work.workflows import tabulate
+from mmagent.types import Box
 
 _AMOUNT = re.compile(r"(?<![\d.,])\d+\.\d\d(?!\d)")
 
@@ -29,6 +41,7 @@ class Receipt:
     rows: Mapping[str, TextLine]
     """The row that holds each field."""
     other_amounts: Sequence[str]
+    text_box: Box
 
 
 def read_receipts(root: Path, split: str) -> list[Receipt]:
@@ -44,7 +57,8 @@ def read_receipts(root: Path, split: str) -> list[Receipt]:
         ):
             amounts = {amount for row in scan.lines for amount in _AMOUNT.findall(row.text)}
             rows = {"date": dates[0], "total": max(totals, key=looks_like_the_total)}
-            found.append(Receipt(scan.image, fields, rows, sorted(amounts - {fields["total"]})))
+            text_box = enclosing(row.box for row in scan.lines)
+            found.append(Receipt(scan.image, fields, rows, sorted(amounts - {fields["total"]}), text_box))
     return found
 
 
@@ -75,7 +89,7 @@ def record(draft: Draft, receipts: Iterator[Receipt]) -> TaskKeys:
     if as_json:
         as_text = save_json(file, literals | {names["total"]: repr(receipt.fields["total"])})
         slips.append(Slip(thought, as_text, "The total must be a number."))
-    draft.turns.append(READ_CLOSELY)
+    look(draft)
     deliver(draft, thought, code, slips)
     instruction = draft.word("receipt", fields=" and ".join(wanted))
     tags = {"form": "multi-step"}
@@ -107,7 +121,7 @@ def ledger(draft: Draft, receipts: Iterator[Receipt]) -> TaskKeys:
     misread = right[:digit] + rng.choice("0356889") + right[digit + 1 :]
     for wrong in (misread, *rng.sample(receipt.other_amounts, min(2, len(receipt.other_amounts)))):
         slips += [Slip(*written(wrong), f"{wrong} is not allowed.")] * (wrong not in statement)
-    draft.turns.append(READ_CLOSELY)
+    look(draft)
     deliver(draft, *written(right), slips)
     return {
         "instruction": draft.word("ledger", book=book, fields="date and total"),
@@ -127,9 +141,9 @@ def expenses(draft: Draft, receipts: Iterator[Receipt]) -> TaskKeys:
         receipt, name = next(receipts), f"{folder}/{number}.jpg"
         total = totals[name] = receipt.fields["total"]
         window = place(draft, receipt, name)
-        look = call_turn(f"It should be at the {window.place}.", "crop", bbox=list(window.box((1000, 1000))))
+        band = call_turn(f"It should be at the {window.place}.", "crop", bbox=list(window.box((1000, 1000))))
         thought = _quoting(receipt, ["total"])
-        turns = [look if window.place else READ_CLOSELY, answer_turn(thought, total)]
+        turns = [band if window.place else LOOK_CLOSER, answer_turn(thought, total)]
         if draft.split == "train" and rng.random() < 0.12:
             turns.insert(1, answer_turn(thought, rng.choice((f"RM {total}", f"{total} RM", f"${total}"))))
         draft.cells[name] = turns
@@ -140,12 +154,33 @@ def place(draft: Draft, receipt: Receipt, name: str) -> Window:
     """Put the scan among the task's inputs, and return the part of it that shows the total."""
     (file := draft.folder / name).parent.mkdir(exist_ok=True)
     scan, rows = load_image(receipt.image).pixels, [receipt.rows["total"]]
-    if draft.split == "train":  # scans have up to 35 megapixels, and a close look uses fewer than 4
+    if not draft.closely:
+        _abridge(scan, receipt, draft.rng).save(file, "JPEG", quality=88)
+    elif draft.split == "train":  # scans have up to 35 megapixels, and a close look uses fewer than 4
         scan, rows = augment.resized(scan, rows, draft.rng.randint(1100, 1700))
         file.write_bytes(encode(scan, "JPEG", 88))
     else:
         shutil.copyfile(receipt.image, file)
     return window_around(rows[0].box, scan.size) or EVERYTHING
+
+
+def _abridge(scan: Image.Image, receipt: Receipt, rng: Random) -> Image.Image:
+    """Stack the rows around the date and the total, so that they are legible in one view."""
+    boxes = sorted((row.box for row in receipt.rows.values()), key=lambda box: box[1])
+    left, _, right, _ = receipt.text_box
+    pitch = min(box[3] - box[1] for box in boxes)
+    strips = [
+        scan.crop(
+            (
+                left,
+                max(0, top - rng.randint(1, 4) * pitch),
+                right,
+                min(scan.height, bottom + rng.randint(1, 4) * pitch),
+            )
+        )
+        for _, top, _, bottom in boxes
+    ]
+    return shrink(Image.fromarray(np.vstack(strips)), 640)
 
 
 def _quoting(receipt: Receipt, fields: Sequence[str]) -> str:

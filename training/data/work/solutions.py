@@ -7,7 +7,8 @@ from random import Random
 from mmagent.realx_bench.practice.script import answer_turn, call_turn
 from mmagent.training.data.work.draft import Draft
 
-READ_CLOSELY = call_turn("Let me read it all closely.", "crop", bbox=[0, 0, 1000, 1000])
+# Without its heading an image is shown in 4 tiles, and whole in up to 17.
+LOOK_CLOSER = call_turn("Let me look closer.", "crop", bbox=[0, 105, 1000, 1000])
 DONE = answer_turn("It is saved.", "done")
 
 _SLIP_CHANCE = 0.3
@@ -46,6 +47,11 @@ def misnamed(thought: str, code: str, names: Sequence[str], rng: Random) -> Slip
         rng.choice((stem[:-1], f"{stem}s", rng.choice(("file", "text", "output", "entry")))) + dot + suffix
     )
     return Slip(thought, code.replace(repr(name), repr(wrong)), f"The name must be {name}.")
+
+
+def look(draft: Draft) -> None:
+    if draft.closely:
+        draft.turns.append(LOOK_CLOSER)
 
 
 def deliver(draft: Draft, thought: str, code: str, slips: Sequence[Slip] = ()) -> None:

@@ -28,8 +28,10 @@ RECEIPT_KINDS = {
 PHOTO_KINDS = {"orders": photo_tasks.orders, "redact": photo_tasks.redact, "catalogue": photo_tasks.catalogue}
 IMPOSSIBLE = "impossible"
 
-# Reading is slower to learn than code, so the kinds that read the most come twice.
+# The kinds with the most to learn come twice.
 ROUND = (*CHART_KINDS, *RECEIPT_KINDS, *PHOTO_KINDS, IMPOSSIBLE, "summary", "record", "catalogue")
+# The questions of `expenses` need a crop.
+GLANCING_ROUND = tuple("orders" if kind == "expenses" else kind for kind in ROUND)
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,13 @@ class TaskMaker:
     receipts: Iterator[Receipt]
     charts: Iterator[Chart] | None = None
     """By default they are drawn."""
+    closely: bool = True
 
     def write(self, folder: Path, kind: str, seed: int) -> None:
         """Make one task in `folder`, which appears whole or not at all."""
         with replacing(folder) as partial, tempfile.TemporaryDirectory() as scratch:
             partial.mkdir()
-            draft = Draft(partial, Random(f"{seed}/{self.split}/{folder.name}"), self.split)
+            draft = Draft(partial, Random(f"{seed}/{self.split}/{folder.name}"), self.split, self.closely)
             keys = self._make(draft, kind, Path(scratch))
             write_json(partial / "task.json", {"format": 1, **keys})
             write_json(partial / SOLUTION, {"turns": draft.turns, "cells": draft.cells})
@@ -88,12 +91,14 @@ def in_rounds(kinds: Sequence[str], rounds: Iterable[int]) -> list[tuple[str, st
     return [(f"{kind}-{number:03}-{place}", kind) for number in rounds for place, kind in enumerate(kinds, 1)]
 
 
-def write_training_tasks(root: Path, out: Path, seed: int, rounds: int, progress: Progress) -> list[Path]:
+def write_training_tasks(
+    root: Path, out: Path, seed: int, rounds: int, closely: bool, progress: Progress
+) -> list[Path]:
     """Write `rounds` rounds of tasks to train on, from the receipts in `root`, and return their folders."""
     require_unused(out, "a place for new tasks")
-    maker = TaskMaker("train", shuffled_receipts(root, "train", seed))
+    maker = TaskMaker("train", shuffled_receipts(root, "train", seed), closely=closely)
     check_writable(out, "--out")
-    tasks = in_rounds(ROUND, range(1, rounds + 1))
+    tasks = in_rounds(ROUND if closely else GLANCING_ROUND, range(1, rounds + 1))
     with replacing(out) as partial:  # whole or not at all, so that a pipeline can run this stage again
         partial.mkdir()
         for done, (name, kind) in enumerate(tasks, 1):
