@@ -7,6 +7,7 @@ from string import Formatter
 import pytest
 
 from mmagent.errors import InputError
+from mmagent.images import load_image
 from mmagent.prompting.profile import load_profile
 from mmagent.realx_bench import Run, evaluate, open_dataset
 from mmagent.settings import Settings
@@ -14,7 +15,7 @@ from mmagent.training.data.demonstration import ModelTurn, transcript
 from mmagent.training.data.sources import read_demonstrations
 from mmagent.training.data.starter.till import draw_receipt
 from mmagent.training.data.work.draft import WORDINGS, Draft
-from mmagent.training.data.work.tasks import IMPOSSIBLE, ROUND, shuffled_receipts
+from mmagent.training.data.work.tasks import IMPOSSIBLE, ROUND, TaskMaker, shuffled_receipts
 from mmagent.training.data.work.teacher import work_teacher
 from tests.scripted import answer, code
 
@@ -44,7 +45,7 @@ def learnt(demonstration):
 
 
 def test_the_solutions_pass_their_checks_or_give_up_and_never_claim_falsely(mmagent, data, tmp_path):
-    assert mmagent("data", "tasks", "--receipts", data, "--out", "tasks").returncode == 0
+    assert mmagent("data", "tasks", "--receipts", data, "--closely", "--out", "tasks").returncode == 0
     done = mmagent("data", "collect", "tasks", "--expert", "--tools", "crop,python", "--out", "run")
     assert done.returncode == 0 and "for want of" not in done.stderr
     records = list(Run.open(tmp_path / "run"))
@@ -54,6 +55,17 @@ def test_the_solutions_pass_their_checks_or_give_up_and_never_claim_falsely(mmag
         assert record.correct != record.prediction.startswith("Cannot"), record.explanation
         assert not (record.correct and record.id.startswith(IMPOSSIBLE))
     assert any(record.correct and record.effort.repairs for record in records)
+
+
+def test_a_receipt_for_one_view_is_cut_down_and_not_cropped(data, python, tmp_path):
+    TaskMaker("train", shuffled_receipts(data, "train", 0), closely=False).write(
+        tmp_path / "task", "ledger", 0
+    )
+    dataset = open_dataset(tmp_path / "task")
+    teacher = work_teacher(dataset, Settings(tools=())).with_tools([python])
+    (record,), (task,) = evaluate(teacher, dataset, tmp_path / "run"), dataset.rows()
+    assert record.correct and record.calls.keys() == {"python"}
+    assert max(load_image(task.images[0]).size) <= 640
 
 
 def test_training_imitates_a_repair_and_giving_up_but_not_the_work_that_was_sent_back(agent, task, tmp_path):

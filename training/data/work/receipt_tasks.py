@@ -180,7 +180,7 @@ def _abridge(scan: Image.Image, receipt: Receipt, rng: Random) -> Image.Image:
         )
         for _, top, _, bottom in boxes
     ]
-    return shrink(Image.fromarray(np.vstack(strips)), 640)
+    return shrink(Image.fromarray(np.vstack([np.asarray(strip) for strip in strips])), 640)
 
 
 def _quoting(receipt: Receipt, fields: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 variables:
   data: null
   rounds: 44
-  close_rounds: 16
+  close_rounds: 12
   reminders: 40
 stages:
   practice: data synth --out {out}/practice --train {reminders} --validation 0 --test 0
