@@ -21,7 +21,7 @@ from mmagent.training.data.work.tasks import (
 )
 from mmagent.utils.files import replacing
 
-SETS = ("drawn", "real", "more", "impossible", "untaught", "tuning")
+SETS = ("drawn", "real", "impossible", "untaught", "tuning")
 """`drawn` and `real` are the headline. `tuning`, on validation receipts and drawn charts, is for choices."""
 
 PRICES = [{"item": "tea", "price": 4}, {"item": "bun", "price": 2}, {"item": "pie", "price": 9}]
@@ -71,7 +71,6 @@ def write_sets(data: Path, out: Path) -> None:
     real = TaskMaker("test", receipts, real_charts(data))
     plans = {
         "real": (real, in_rounds(kinds, range(1, 4))),
-        "more": (real, in_rounds(kinds, range(4, 7)) + in_rounds(list(RECEIPT_KINDS), range(7, 14))),
         "impossible": (TaskMaker("test", receipts), in_rounds([IMPOSSIBLE], range(1, 13))),
         "tuning": (
             TaskMaker("validation", shuffled_receipts(data, "validation", 0)),
