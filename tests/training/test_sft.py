@@ -258,6 +258,12 @@ def test_changes_are_taken_up_until_there_are_weights_and_refused_after(
         train(model, data, out, *options)
 
 
+def test_rows_can_be_grouped_by_length(tiny_model, demonstrations, tmp_path):
+    options = ("trainer.max_steps=1", "trainer.train_sampling_strategy=group_by_length")
+    out = train(tiny_model("idefics3"), demonstrations, tmp_path, *options)
+    assert any(weight.any() for name, weight in weights(out).items() if "lora_B" in name)
+
+
 def test_a_second_run_on_one_folder_is_refused(tiny_model, demonstrations, tmp_path):
     with hold(tmp_path), pytest.raises(InputError, match="another process"):
         train(tiny_model("qwen3_vl"), demonstrations, tmp_path)

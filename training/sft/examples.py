@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
+from pyarrow.compute import list_value_length
 
 from mmagent.backends.choose import choice_of
 from mmagent.backends.local.checkpoint import find_checkpoint
@@ -168,4 +169,6 @@ def _is_whole(shard: Path, schema: pa.Schema) -> bool:
 
 
 def read_shards(shards: Sequence[Path]) -> datasets.Dataset:
-    return datasets.concatenate_datasets([datasets.Dataset.from_file(str(shard)) for shard in shards])
+    """The rows, with the `length` column by which the trainer can group them."""
+    rows = datasets.concatenate_datasets([datasets.Dataset.from_file(str(shard)) for shard in shards])
+    return rows.add_column("length", list_value_length(rows.data["input_ids"]).to_numpy())
