@@ -70,7 +70,7 @@ def rl(
         list[str] | None,
         typer.Argument(
             metavar="[RECIPE] [KEY=VALUE]...",
-            help="smolvlm-cpu, qwen2.5-vl-7b, qwen3-vl-8b or a YAML file; then overrides, as resample=2.",
+            help="smolvlm-cpu, starter, qwen2.5-vl-7b, qwen3-vl-8b or a YAML file; then overrides.",
         ),
     ] = None,
     data: Annotated[

@@ -22,8 +22,11 @@ def receipt_questions(receipts: Sequence[SourceImage], split: str) -> Iterator[d
                 yield {"question": question, "answer": answer, "image": str(receipt.image), "category": name}
 
 
-def street_questions(streets: Sequence[SourceImage]) -> Iterator[dict[str, Any]]:
-    """Yield questions about street photos. Any word that fits a question is a right answer."""
+def street_questions(streets: Sequence[SourceImage], split: str) -> Iterator[dict[str, Any]]:
+    """Yield questions about street photos. Any word that fits a question is a right answer.
+
+    A training question's `bbox` is that of its tallest answer, which comes first.
+    """
     rng = Random("streets")
     for street in rng.sample(streets, len(streets)):
         words = street.lines
@@ -41,9 +44,13 @@ def street_questions(streets: Sequence[SourceImage]) -> Iterator[dict[str, Any]]
             following = [after for before, after in pairs if before.text == first]
             asked.append(("next", {"word": first}, following))
         for kind, blanks, right in asked:
-            question = WORDINGS["street_tests"][kind].format(**blanks)
-            answers = sorted({word.text for word in right})
-            yield {"question": question, "answers": answers, "image": str(street.image), "category": kind}
+            wording = WORDINGS["streets"][kind][split]
+            labels: dict[str, Any] = {"answers": sorted({word.text for word in right})}
+            if split == "train":
+                wording, right = rng.choice(wording), sorted(right, key=height, reverse=True)
+                labels = {"answers": list(dict.fromkeys(word.text for word in right)), "bbox": right[0].box}
+            question = wording.format(**blanks)
+            yield {"question": question, **labels, "image": str(street.image), "category": kind}
 
 
 def unanswerable_questions(images: Sequence[str], split: str) -> Iterator[dict[str, Any]]:

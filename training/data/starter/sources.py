@@ -36,6 +36,22 @@ def receipts(root: Path, split: str) -> list[SourceImage]:
     return found
 
 
+def row_of(name: str, rows: Sequence[TextLine]) -> TextLine:
+    """Return the row of a receipt's field, among the `rows` that hold its value."""
+    return max(rows, key=_looks_like_the_total) if name == "total" else rows[0]
+
+
+def _looks_like_the_total(row: TextLine) -> tuple[bool, ...]:
+    """Rank a row that holds the total's value, which is often an item's price and the cash paid too."""
+    text = row.text.lower()
+    return (
+        bool(re.search("total|due|pay|amount|amt|net", text)),
+        len(re.findall(r"\d\.\d\d", text)) == 1,
+        not re.search("sub|excl|paid|tender|payment|cash", text),
+        bool(re.search("round|grand|net|due|payable|final", text)),
+    )
+
+
 def streets(root: Path, split: str) -> list[SourceImage]:
     """Read ICDAR 2015. `lines` are the legible words."""
     return [

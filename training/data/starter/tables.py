@@ -18,6 +18,7 @@ from mmagent.realx_bench.practice.splits import PHOTOS
 from mmagent.tools.ocr import TextLine
 from mmagent.training.data.places import enclosing, find_text, holds, overlap, window_around, windows
 from mmagent.training.data.starter import augment, drawn, measuring, sources, till
+from mmagent.training.data.starter.rl_tables import rl_tables
 from mmagent.training.data.starter.sources import SourceImage
 from mmagent.training.data.starter.wordings import WORDINGS, field_question, reword
 from mmagent.types import Box, Progress
@@ -53,27 +54,18 @@ def _quoted(question: str, answer: str, row: TextLine) -> Label:
     return Label(question, answer, row.box, row.text)
 
 
-def looks_like_the_total(row: TextLine) -> tuple[bool, ...]:
-    """Rank a row that holds the total's value, which is often an item's price and the cash paid too."""
-    text = row.text.lower()
-    return (
-        bool(re.search("total|due|pay|amount|amt|net", text)),
-        len(re.findall(r"\d\.\d\d", text)) == 1,
-        not re.search("sub|excl|paid|tender|payment|cash", text),
-        bool(re.search("round|grand|net|due|payable|final", text)),
-    )
-
-
 def write_tables(root: Path, out: Path, progress: Progress) -> dict[str, int]:
     """Write the tables from the data sets in `root`, and return each one's number of rows."""
     with held(out / RECORD, FORMAT, "a folder of the starter's tables"):
         write_json(out / RECORD, {"format": FORMAT})
         maker = _Maker(out, progress)
         maker.add_tests(root)
-        maker.add_receipts(sources.receipts(root, "train"))
-        maker.add_streets(sources.streets(root, "train"))
+        receipts, streets = sources.receipts(root, "train"), sources.streets(root, "train")
+        maker.add_receipts(receipts)
+        maker.add_streets(streets)
         maker.add_goods(sources.groceries(root))
         maker.add_drawings()
+        maker.tables.update(rl_tables(receipts, streets, maker.tables))
         for name, rows in maker.tables.items():
             write_atomically(out / f"{name}.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
     return {name: len(rows) for name, rows in maker.tables.items()}
@@ -94,7 +86,7 @@ class _Maker:
         for split in ("validation", "test"):
             receipts = sources.receipts(root, split)
             self.tables[f"{split}-receipts"] += measuring.receipt_questions(receipts, split)
-        self.tables["test-streets"] += measuring.street_questions(sources.streets(root, "test"))
+        self.tables["test-streets"] += measuring.street_questions(sources.streets(root, "test"), "test")
         streets = list(dict.fromkeys(row["image"] for row in self.tables["test-streets"]))
         blanks = (Image.new("RGB", (1240, 1754), "white"), Image.new("RGB", (800, 1800), "ivory"))
         pages = [self._save(blank) for blank in blanks]
@@ -125,8 +117,7 @@ class _Maker:
         main = {}
         for name, places in found.items():
             if places and (name != "address" or rng.random() < 0.1):
-                row = max(places, key=looks_like_the_total) if name == "total" else places[0]
-                main[name] = _quoted(self._ask(name), fields[name], row)
+                main[name] = _quoted(self._ask(name), fields[name], sources.row_of(name, places))
         others = self._named_values(rows)
         left, _, right, _ = enclosing(row.box for row in rows)
         if right - left > 0.6 * image.width and len(windows(image.size)) == 2:

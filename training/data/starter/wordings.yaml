@@ -178,10 +178,37 @@ next_word:
   - What word follows "{word}"?
   - What is written after "{word}"?
   - Which word is next to "{word}"?
-street_tests:
-  largest: Which word is printed largest in this photo?
-  place: Give one word that appears at the {place} of this photo.
-  next: Which word comes right after "{word}" in this photo?
+# Questions about one word of a street photo, for RL and for measuring.
+streets:
+  largest:
+    train:
+      - What is the biggest word in the photo?
+      - Which word has the tallest letters?
+      - Read the largest word.
+      - Name the most prominent word here.
+      - Of all the words in this picture, which is the largest?
+      - Which word stands out most by its size?
+    validation: What word is written in the biggest letters?
+    test: Which word is printed largest in this photo?
+  place:
+    train:
+      - Read the word at the {place}.
+      - Which word is in the {place} of the image?
+      - Name a word from the {place} of the picture.
+      - Look at the {place}. What word can you read there?
+      - Find a word at the {place} of the photo.
+      - Write down one of the words at the {place}.
+    validation: Tell me a word that is shown at the {place} of the scene.
+    test: Give one word that appears at the {place} of this photo.
+  next:
+    train:
+      - What word follows "{word}"?
+      - What is written after "{word}"?
+      - Read the word to the right of "{word}".
+      - Find "{word}" in the picture. What is the next word?
+      - Which word is printed after "{word}"?
+    validation: After "{word}", which word is next on the sign?
+    test: Which word comes right after "{word}" in this photo?
 
 # Of these, only the choice to look closely is learnt, so they need no answer. `sign` is asked with `about_text`.
 about_text:

@@ -15,7 +15,6 @@ from mmagent.realx_bench.practice.script import answer_turn, call_turn
 from mmagent.tools.ocr import TextLine
 from mmagent.training.data.places import EVERYTHING, Window, enclosing, find_text, window_around
 from mmagent.training.data.starter import augment, sources
-from mmagent.training.data.starter.tables import looks_like_the_total
 from mmagent.training.data.starter.wordings import WORDINGS
 from mmagent.training.data.work.draft import Draft, TaskKeys, json_checks
 from mmagent.training.data.work.solutions import (
@@ -56,7 +55,7 @@ def read_receipts(root: Path, split: str) -> list[Receipt]:
             and (totals := find_text(fields["total"], scan.lines))
         ):
             amounts = {amount for row in scan.lines for amount in _AMOUNT.findall(row.text)}
-            rows = {"date": dates[0], "total": max(totals, key=looks_like_the_total)}
+            rows = {"date": dates[0], "total": sources.row_of("total", totals)}
             text_box = enclosing(row.box for row in scan.lines)
             found.append(Receipt(scan.image, fields, rows, sorted(amounts - {fields["total"]}), text_box))
     return found
