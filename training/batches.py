@@ -49,9 +49,16 @@ def labelled_only(backbone: torch.nn.Module, labels: torch.Tensor) -> Iterator[t
     Without Triton, TRL's head would score every token that the model merely read: a quarter of a CPU's step.
     """
     wanted = labels[:, 1:] != IGNORED
+    with states_at(backbone, wanted.nonzero().T):
+        yield labels[:, 1:][wanted][None]
+
+
+@contextmanager
+def states_at(backbone: torch.nn.Module, places: torch.Tensor) -> Iterator[None]:
+    """Give the head only the states at `places` [2, count], which are rows and columns, as one row."""
 
     def select(module: object, inputs: object, output: Any) -> None:
-        output.last_hidden_state = output.last_hidden_state[:, :-1][wanted][None]
+        output.last_hidden_state = output.last_hidden_state[places[0], places[1]][None]
 
     with backbone.register_forward_hook(select):
-        yield labels[:, 1:][wanted][None]
+        yield

@@ -25,7 +25,7 @@ from mmagent.settings import Settings
 from mmagent.training.recipe import FOLDER, built_in, load_rl_recipe
 from mmagent.training.rl.rollouts import RolloutEnvironment
 from mmagent.training.rl.run import train_rl
-from mmagent.training.rl.trainer import RolloutTrainer, make_config
+from mmagent.training.rl.trainer import FILLER, RolloutTrainer, make_config
 from mmagent.trajectory import Trajectory
 from mmagent.types import Score, ToolResult
 from tests.tiny_models import ARCHITECTURES
@@ -72,7 +72,8 @@ def losses(monkeypatch):
     )
 
     def compute_loss(trainer, model, inputs, *arguments, **options):
-        seen.append({**inputs, "trainer": trainer})
+        if inputs["rollouts"] != [FILLER]:
+            seen.append({**inputs, "trainer": trainer})
         return compute(trainer, model, inputs, *arguments, **options)
 
     def log_probs(*arguments, **options):
@@ -140,6 +141,24 @@ def test_old_and_reference_log_probs_have_the_images_too(tiny_model, questions, 
             assert torch.allclose(
                 batch[name][mask], batch["sampling_per_token_logps"][mask], atol=1e-4, rtol=0
             )
+
+
+@pytest.mark.usefixtures("steered")
+def test_the_reference_stays_the_adapter_that_it_began_from(trained, questions, tmp_path, losses):
+    options = ("trainer.beta=0.1", "trainer.max_steps=2", "trainer.gradient_accumulation_steps=1")
+    run = partial(train, None, questions, tmp_path, *options, "trainer.save_steps=1", "concurrency=1")
+    whole = weights(run(adapter=trained[0]))
+    first, second = (
+        (batch["ref_per_token_logps"] - batch["sampling_per_token_logps"])[scored(batch)].abs().max()
+        for batch in losses
+    )
+    assert first < 1e-4 < second
+    assert not list(tmp_path.rglob("ref"))
+
+    shutil.rmtree(tmp_path / "checkpoints/checkpoint-2")
+    for name in ("adapter_model.safetensors", "training_log.json"):
+        (tmp_path / name).unlink()
+    torch.testing.assert_close(weights(run(adapter=trained[0])), whole)
 
 
 @pytest.fixture
@@ -232,7 +251,7 @@ def test_groups_with_equal_rewards_are_replaced(tiny_model, questions, tmp_path,
 
 
 @pytest.mark.usefixtures("steered")
-def test_sparing_rollouts_without_an_advantage_changes_nothing(
+def test_sparing_rollouts_without_an_advantage_and_sharing_prefixes_change_nothing(
     tiny_model, questions, tmp_path, losses, odd_questions_teach
 ):
     options = (*odd_questions_teach, "trainer.num_generations=6", "trainer.max_grad_norm=1e9")
@@ -246,8 +265,10 @@ def test_sparing_rollouts_without_an_advantage_changes_nothing(
         )[0]
         for bonus in ("0", "1e-12")
     )
-    passes = [bool(batch["rollouts"][0].row) for batch in losses]
-    assert (sum(passes[:12]), sum(passes[12:])) == (6, 12)
+    episodes = [sum(bool(each.row) for each in batch["rollouts"]) for batch in losses]
+    assert episodes[-12:] == [1] * 12
+    assert sum(episodes[:-12]) == 6
+    assert max(episodes) > 1
     assert spared["grad_norm"] == pytest.approx(whole["grad_norm"], rel=1e-3)
     assert spared["entropy"] == pytest.approx(whole["entropy"], rel=0.1)
 
@@ -339,7 +360,8 @@ def test_two_processes_end_with_equal_weights(training_forks, tiny_model, questi
 def test_the_recipes_follow_the_paper(name, tmp_path):
     recipe = load_rl_recipe(name, ["trainer.use_cpu=true"], data="d", out="o")
     config = make_config(recipe, tmp_path)
-    assert (config.loss_type, config.epsilon, config.epsilon_high, config.beta) == ("dapo", 0.2, 0.3, 0)
+    assert (config.loss_type, config.epsilon, config.epsilon_high) == ("dapo", 0.2, 0.3)
+    assert config.beta == (0.1 if name == "smolvlm-cpu" else 0)
     assert (recipe.reward.accuracy, recipe.reward.format) == ((0.8, 0.2) if "qwen" in name else (1, 0))
     assert Settings.resolve(**recipe.agent).model
 

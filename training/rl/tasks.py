@@ -1,11 +1,13 @@
-"""Check and read the questions that RL trains on."""
+"""Check, read and order the questions that RL trains on."""
 
 import hashlib
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 from mmagent.attempts.checked import CheckedTask
 from mmagent.errors import InputError
@@ -66,6 +68,21 @@ def read_tasks(datasets: Sequence[Dataset], images: Path) -> list[Task]:
         for row in dataset.rows()
         if not isinstance(row, BadRow)
     ]
+
+
+def stratified_order(tasks: Sequence[Task], seed: str) -> list[int]:
+    """Shuffle the tasks' numbers so that every stretch holds the subsets in their overall proportions.
+
+    A step on questions of one kind teaches their tool for all questions.
+    """
+    rng, subsets, places = Random(seed), defaultdict(list), {}
+    for number, task in enumerate(tasks):
+        subsets[task.tags].append(number)
+    for numbers in subsets.values():
+        offset = rng.random()
+        for rank, number in enumerate(rng.sample(numbers, len(numbers))):
+            places[number] = (rank + offset) / len(numbers)
+    return sorted(places, key=places.__getitem__)
 
 
 def _on_disk(image: ImageSource, folder: Path) -> ImageSource:

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,22 @@ import torch
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
+from trl.trainer.utils import permute_sequence_dict
 
 from mmagent.backends.local.features import encoder_outputs
 from mmagent.backends.local.mode import replaying
+from mmagent.backends.local.step import LeanStep
 from mmagent.errors import InputError, redact
 from mmagent.training.arguments import trainer_config
-from mmagent.training.batches import IGNORED, collate, labelled_only
+from mmagent.training.batches import IGNORED, states_at
 from mmagent.training.recipe import RlRecipe
 from mmagent.training.rl.monitor import LOG_PROB_GAP, Monitor
 from mmagent.training.rl.rollouts import Batch, Rollout, RolloutEnvironment, has_advantage
 from mmagent.training.rl.rounding import with_unbiased_merges
+from mmagent.training.rl.tasks import stratified_order
+from mmagent.training.rl.trees import PrefixTree, Row, collate_trees, grow_trees, spread, tree_room
 from mmagent.training.trainers import StageTrainer
+from mmagent.types import Score, Task
 
 _DEFAULTS: Mapping[str, Any] = {
     # DeepEyesV2's: DAPO's loss over all the batch's tokens, its wider upper clip, and no KL term.
@@ -57,12 +63,14 @@ _UNSUPPORTED = (
     *("max_tool_calling_iterations", "use_transformers_continuous_batching", "cast_lm_head_to_fp32"),
     *("vllm_structured_outputs_regex", "log_completions_hub_repo", "use_liger_kernel"),
 )
+FILLER = Rollout(Score(None, "It fills a micro-batch that has no episodes."))
 
 
 class RolloutTrainer(StageTrainer, GRPOTrainer):
     """GRPO on our rollouts. With a plain `rollout_func`, TRL would leave the images out of the loss."""
 
     num_generations: int
+    _buffered_inputs: Any
 
     def __init__(
         self, model: Any, config: Any, environment: RolloutEnvironment, monitor: Monitor, **options: Any
@@ -76,6 +84,15 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
         """What was played last, for its rewards and its old and reference log-probs."""
         self._in_loss: Sequence[Rollout] | None = None
         """The micro-batch whose loss is being computed. None outside `compute_loss`."""
+        self._scored: dict[str, Any] | None = None
+        """A new batch with its advantages, until it is split into micro-batches."""
+        self._room = 0
+        """The most tokens in one of the batch's prefix trees."""
+        checkpoint = environment.checkpoint
+        # A mask cannot branch a recurrent state, a sliding window or a decoding mode's inputs.
+        self._shares = not checkpoint.mode and LeanStep.fits(
+            checkpoint.config.get_text_config(), checkpoint.family.llama_like
+        )
         super().__init__(
             model,
             reward_funcs=self.episode,
@@ -94,6 +111,9 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
         for printer in (PrinterCallback, ProgressCallback):  # they would print fifty figures a step
             self.remove_callback(printer)
         self.add_callback(monitor)
+        self._order = _EpochOrder(environment.tasks)
+        if self.shuffle_dataset:
+            self.add_callback(self._order)
         if self.use_vllm:
             sender: Any = self.vllm_generation
             weights = sender._iter_named_params
@@ -107,8 +127,11 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         super().save_model(output_dir, _internal_call)
-        if self.args.should_save:  # RL leaves a decoding mode's own weights frozen
-            self._environment.checkpoint.save_mode(Path(output_dir or str(self.args.output_dir)))
+        if self.args.should_save:
+            folder = Path(output_dir or str(self.args.output_dir))
+            self._environment.checkpoint.save_mode(folder)  # RL leaves a decoding mode's own weights frozen
+            if self.beta:  # TRL's copy of the starting adapter, which it makes again on resuming
+                shutil.rmtree(folder / "ref", ignore_errors=True)
 
     @property
     def _steps_in_a_round(self) -> int:
@@ -119,18 +142,19 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         sampler: Any = super()._get_train_sampler(dataset)
-        if self.shuffle_dataset:
-            self.add_callback(_ShuffleByEpoch(sampler.generator))
+        sampler.shuffle = False  # it gives places in `_order`, which does the shuffling
         return sampler
 
     def _play(self, prompts: Sequence[str]) -> dict[str, list[Any]]:
-        """Each prompt is an item's number, already repeated for its group."""
+        """Each prompt is a place in the epoch, already repeated for its group."""
         size, step = self.num_generations, self.state.global_step
         seed = f"{self.args.seed} {step} {self._step} {self.args.process_index}"
         if self.use_vllm:  # the first process may still be sending the new weights
             self.accelerator.wait_for_everyone()
-        items = [int(item) for item in prompts[::size]]
+        items = [self._order.items[int(place)] for place in prompts[::size]]
         self._batch = self._environment.play(self._sampler, items, size, seed)
+        rows = [each.row for each in self._batch.rollouts if each.row]
+        self._room = tree_room(rows) if self._shares else 0
         self._monitor.observe(self._batch, step)
         columns = zip(*map(self._columns, self._batch.rollouts), strict=True)
         return dict(
@@ -159,9 +183,31 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
             for index in (output["advantages"] == 0).nonzero().flatten().tolist():
                 rollouts[index] = Rollout(rollouts[index].reward)
                 output["tool_mask"][index] = 0
-        return output | {"rollouts": rollouts}  # TRL shuffles and splits lists along with tensors
+        self._scored = output | {"rollouts": rollouts}  # TRL shuffles and splits lists along with tensors
+        return dict(self._scored)
+
+    def _prepare_inputs(self, generation_batch: Any) -> Any:
+        """Keep each prefix tree in one micro-batch, if the gradient does not depend on the split."""
+        inputs: Any = super()._prepare_inputs(generation_batch)
+        config: Any = self.args
+        scored, self._scored, count = self._scored, None, config.steps_per_generation
+        is_one_sum = self.loss_type == "dapo" and count == config.gradient_accumulation_steps
+        by_entropy = self._entropy_bonus_enabled or self.top_entropy_quantile < 1  # both go by micro-batch
+        # Several processes gather figures by row, so their micro-batches must be equally large.
+        may_split = is_one_sum and not by_entropy and config.world_size == 1
+        if not (scored and self._room and may_split):
+            return inputs
+        self._buffered_inputs = []
+        for members in spread(self._trees(scored["rollouts"]), count):
+            inputs = permute_sequence_dict(scored, torch.tensor(members or [0]))
+            if not members:
+                inputs |= {"rollouts": [FILLER], "tool_mask": torch.zeros_like(inputs["tool_mask"])}
+            self._buffered_inputs.append(inputs)
+        return self._buffered_inputs[self._step % count]
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *arguments: Any, **options: Any) -> Any:
+        if inputs["rollouts"] == [FILLER]:
+            return torch.zeros((), device=self.accelerator.device, requires_grad=True)
         self._in_loss = inputs["rollouts"]
         try:
             loss = super().compute_loss(model, inputs, *arguments, **options)
@@ -184,43 +230,55 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
         """Return both as [rollouts, completion]. The inputs are rebuilt from the rollouts, with images."""
         rollouts = self._batch.rollouts if self._in_loss is None else self._in_loss
         assert len(rollouts) == len(input_ids), "TRL asked about other rows than these rollouts"
-        size, passes = batch_size or len(input_ids), []
-        for first in range(0, len(rollouts), size):
-            passes.append(self._forward(model, rollouts[first : first + size], compute_aux_loss))
-        log_probs, entropies = (
-            torch.cat([each[name][0] for each in passes]) for name in ("log_probs", "entropy")
-        )
         # A stand-in's one label lands on its first column, which TRL masks.
         masks = [self._columns(rollout)[3] if rollout.trace else [1] for rollout in rollouts]
         scored = torch.tensor([mask + [0] * (logits_to_keep - len(mask)) for mask in masks], dtype=torch.bool)
-        blank = log_probs.new_zeros(scored.shape)
-        log_probs, entropies = (
-            blank.masked_scatter(scored.to(blank.device), x) for x in (log_probs, entropies)
-        )
+        batches = [list(range(len(rollouts)))]
+        if self._in_loss is None:
+            trees = self._trees(rollouts)
+            batches = spread(trees, math.ceil(len(trees) / (batch_size or len(trees))))
+        passes = [self._forward(model, [rollouts[row] for row in rows], compute_aux_loss) for rows in batches]
+        order = torch.tensor([row for rows in batches for row in rows])
+
+        def by_rollout(name: str) -> torch.Tensor:
+            values = torch.cat([each[name][0] for each in passes])
+            table = values.new_zeros(scored.shape).masked_scatter(scored[order].to(values.device), values)
+            return table[order.argsort()]
+
+        log_probs, entropies = by_rollout("log_probs"), by_rollout("entropy")
         if torch.is_grad_enabled():
             self._note_gap(rollouts, log_probs.detach().cpu(), scored)
         aux_loss = torch.stack([each.aux_loss for each in passes]).mean() if compute_aux_loss else None
         return log_probs, entropies, aux_loss
 
-    def _forward(self, model: Any, rollouts: Sequence[Rollout], with_router_logits: bool) -> Any:
-        """Scores the sampled tokens of all `rollouts`, as one row."""
-        pad, device = self._tokenizer.pad_token_id, self.accelerator.device
+    def _rows(self, rollouts: Sequence[Rollout]) -> list[Row]:
+        pad = self._tokenizer.pad_token_id
         # One that is left out still takes a tiny pass, since other processes wait for this one's gradient.
         positions = [[0, 1]] * next((len(each.row["positions"]) for each in rollouts if each.row), 1)
         stand_in = {"input_ids": [pad] * 2, "labels": [IGNORED, pad], "positions": positions, "views": []}
-        inputs = collate([rollout.row or stand_in for rollout in rollouts], pad)
+        return [rollout.row or stand_in for rollout in rollouts]
+
+    def _trees(self, rollouts: Sequence[Rollout]) -> list[PrefixTree]:
+        return grow_trees(self._rows(rollouts), self._sampler.config.image_token_id, self._room)
+
+    def _forward(self, model: Any, rollouts: Sequence[Rollout], with_router_logits: bool) -> Any:
+        """Scores the sampled tokens of all `rollouts`, as one row."""
+        pad, device, trees = self._tokenizer.pad_token_id, self.accelerator.device, self._trees(rollouts)
+        inputs, places, labels = collate_trees(trees, self._rows(rollouts), pad, self._sampler.dtype)
         features = [view.to(device, copy=True) for view in inputs.pop("views")]  # out of inference mode
         inputs = {name: tensor.to(device) for name, tensor in inputs.items()}
         inputs |= {"output_router_logits": True} if with_router_logits else {}
-        fed = [rollout.trace.embeddings if rollout.trace else {} for rollout in rollouts]
+        traces = [rollouts[min(tree.paths)].trace for tree in trees]
         with (
             self.accelerator.autocast(),
-            replaying(self._sampler, fed, inputs["input_ids"]),
-            labelled_only(self._sampler.model, inputs["labels"]) as labels,
+            replaying(
+                self._sampler, [each.embeddings if each else {} for each in traces], inputs["input_ids"]
+            ),
+            states_at(self._sampler.model, places.to(device)),
         ):
             return model(
                 **inputs,
-                shift_labels=labels,
+                shift_labels=labels[None].to(device),
                 mm_encoder_outputs=encoder_outputs(features),
                 fused_lm_head=True,
             )
@@ -233,14 +291,14 @@ class RolloutTrainer(StageTrainer, GRPOTrainer):
                 self._metrics["train"][LOG_PROB_GAP].append(float((recomputed[mask] - sampled).abs().mean()))
 
 
-class _ShuffleByEpoch(TrainerCallback):
-    """Seeds each epoch's order. TRL's sampler would give a resumed run the first epoch's."""
+class _EpochOrder(TrainerCallback):
+    """The order of the questions, seeded by the epoch, so that a resumed run has the same."""
 
-    def __init__(self, generator: torch.Generator) -> None:
-        self._generator = generator
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._tasks, self.items = tasks, list(range(len(tasks)))
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._generator.manual_seed(args.seed + int(state.epoch or 0))
+        self.items = stratified_order(self._tasks, f"{args.seed} {int(state.epoch or 0)}")
 
 
 def _is_not_about_an_outage(record: logging.LogRecord) -> bool:

@@ -87,7 +87,8 @@ def is_plain_lora(module: Any) -> bool:
         and not _has_hooks(module)
         and type(module.base_layer) is torch.nn.Linear
         and not (module.lora_variant or module.merged or module.disable_adapters)
-        and list(module.lora_A) == module.active_adapters[:1] == module.active_adapters
+        and len(module.active_adapters) == 1  # with a KL term, RL holds an inactive copy beside it
+        and module.active_adapters[0] in module.lora_A
         and not any(module.lora_bias.values())
     )
 

@@ -5,9 +5,13 @@ variables:
   # An early checkpoint is a short cold start, which leaves RL something to do.
   checkpoint: practice-adapter/checkpoints/checkpoint-50
 stages:
-  # With no validation, the result is the last step, whatever it lost.
-  rl: train rl smolvlm-cpu --adapter {starter}/{checkpoint} --data {starter}/practice --out {out}/rl validation_items=0
-  rl-alone: train rl smolvlm-cpu --model {base} --data {starter}/practice --out {out}/rl-alone validation_items=0
+  # With no validation, the result is the last step, whatever it lost. The paper has no KL term.
+  rl: >-
+    train rl smolvlm-cpu --adapter {starter}/{checkpoint} --data {starter}/practice --out {out}/rl validation_items=0
+    trainer.beta=0
+  rl-alone: >-
+    train rl smolvlm-cpu --model {base} --data {starter}/practice --out {out}/rl-alone validation_items=0
+    trainer.beta=0
   score-rl-alone: eval {starter}/practice --adapter {out}/rl-alone --out {out}/scores/rl-alone
   score-cold-start: eval {starter}/practice --adapter {starter}/{checkpoint} --max-turn-tokens 128 --out {out}/scores/cold-start
   score-rl: eval {starter}/practice --adapter {out}/rl --out {out}/scores/rl

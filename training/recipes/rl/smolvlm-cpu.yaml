@@ -12,6 +12,8 @@ trainer:
   lr_scheduler_type: constant_with_warmup
   warmup_steps: 4
   temperature: 0.8
+  # Without a KL term, a weak model loses the skills that rarely succeed.
+  beta: 0.1
   max_steps: 40
   num_generations: 8
   # Four questions a step. One row at a time computes no padding.
