@@ -27,7 +27,7 @@ from mmagent.training.data.places import holds
 REAL = ("receipts", "streets", "charts", "ordinary", "unanswerable")
 TESTS = (*REAL, "receipts-ocr", "practice")
 VALIDATION = ("validation", "practice-validation")
-LIMITS = {"unanswerable": 60, "receipts-ocr": 102}
+LIMITS = {"receipts": 150, "streets": 150, "unanswerable": 36, "receipts-ocr": 102, "practice": 100}
 NO_TOOL_NEEDED = {"ordinary", "practice: glance", "practice-validation: glance"}
 
 

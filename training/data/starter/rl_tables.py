@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -14,7 +15,9 @@ Row = dict[str, Any]
 
 # A few shops made most of the receipts. Their names would be remembered, and a date has little left to teach.
 _QUESTIONS_A_SHOP = {"total": 5, "company": 1, "date": 1}
-_VALIDATION_STREETS, _UNANSWERABLE, _VALIDATION_UNANSWERABLE = 50, 24, 6
+# Reading a street closely takes 13 views, so the tables ask all their questions of few images.
+_STREETS, _RECEIPT_QUESTIONS, _UNANSWERABLE = 40, 66, 8
+_VALIDATION_IMAGES, _VALIDATION_UNANSWERABLE = 16, 2
 
 
 def rl_tables(
@@ -29,15 +32,19 @@ def rl_tables(
     rng = Random("rl")
     seen = {row["image"] for rows in made.values() for row in rows}
     unseen = [street for street in streets if street.lines and str(street.image) not in seen]
-    held = rng.sample(unseen, min(_VALIDATION_STREETS, len(unseen) // 3))
-    rest = [street for street in streets if street not in held]
-    training = [*_receipt_questions(receipts, rng), *measuring.street_questions(rest, "train")]
-    for street in rng.sample(rest, min(_UNANSWERABLE, len(rest))):
+    held = rng.sample(unseen, min(_VALIDATION_IMAGES, len(unseen) // 3))
+    rest = [street for street in rng.sample(streets, len(streets)) if street.lines and street not in held]
+    rest = sorted(rest, key=lambda street: street not in unseen)[:_STREETS]
+    training = [
+        *islice(_receipt_questions(receipts, rng), _RECEIPT_QUESTIONS),
+        *measuring.street_questions(rest, "train"),
+    ]
+    for street in rest[:_UNANSWERABLE]:
         question = field_question(rng.choice(("total", "date")), rng)
         training.append({"question": question, "answer": "", "answerable": False, "image": str(street.image)})
     blind = [str(street.image) for street in held[:_VALIDATION_UNANSWERABLE]]
     validation = [
-        *made["validation-receipts"],
+        *made["validation-receipts"][: len(_QUESTIONS_A_SHOP) * _VALIDATION_IMAGES],
         *measuring.street_questions(held, "validation"),
         *measuring.unanswerable_questions(blind, "validation"),
     ]
