@@ -1,70 +1,32 @@
 """Adapters against the first one named, by subset, with paired intervals and their use of tools.
 
-Real weights, greedy. Run it again to resume. `crop_reward` is for the ablation's `reward.function`.
+Real weights, greedy. Run it again to resume.
 """
 
 import argparse
-import functools
 import json
-import math
-from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
 
-from starter import chart_questions, ordinary_questions
+from shared_features import shared_features
+from starter_sets import SAMPLES, question_sets, settings_for
 
 from mmagent.cli_support.waiting import show_progress
 from mmagent.realx_bench import evaluate, open_dataset
 from mmagent.realx_bench.datasets import Dataset
-from mmagent.realx_bench.practice.folder import read_truth
-from mmagent.realx_bench.practice.truth import FAMILY_TOOLS
 from mmagent.realx_bench.run import RESULTS
 from mmagent.realx_bench.statistics import paired
-from mmagent.settings import DEFAULT_TOOLS, Settings
-from mmagent.training.data.places import holds
 
 REAL = ("receipts", "streets", "charts", "ordinary", "unanswerable")
-TESTS = (*REAL, "receipts-ocr", "practice")
-VALIDATION = ("validation", "practice-validation")
-LIMITS = {"receipts": 150, "streets": 150, "unanswerable": 36, "receipts-ocr": 102, "practice": 100}
+LIMITS = SAMPLES | {"streets": 150, "validation": None, "practice-validation": None}
 NO_TOOL_NEEDED = {"ordinary", "practice: glance", "practice-validation: glance"}
 
 
-def crop_reward(task, trajectory) -> float:
-    """0.3 for a crop that holds the labelled box, and is not most of the image."""
-    box = task.bbox
-    if "crop" in FAMILY_TOOLS.get(task.columns.get("family"), ()):
-        box = _practice_boxes(Path(task.images[0]).parents[1])[task.id]
-    whole = trajectory.images[trajectory.inputs[0]]
-    crops = [each for each in trajectory.images.values() if each.parent == whole.id and each.box]
-    close = [each.box for each in crops if math.prod(each.size) < 0.7 * math.prod(whole.size)]
-    return 0.3 * bool(box and any(holds(each, box) for each in close))
-
-
-@functools.cache
-def _practice_boxes(folder: Path) -> dict:
-    return {truth.id: truth.box for truth in read_truth(folder)}
-
-
 def questions(folder: Path, data: Path, name: str) -> Dataset:
-    if name.startswith("practice"):
-        return open_dataset(folder / "practice", split=name.partition("-")[2] or "test")
-    if name in ("charts", "ordinary"):
-        return open_dataset(chart_questions(data, folder) if name == "charts" else ordinary_questions(folder))
-    table = "rl-validation" if name == "validation" else f"test-{name.partition('-')[0]}"
-    return open_dataset(folder / "tables" / f"{table}.jsonl")
-
-
-def score(adapter: str, name: str, dataset: Dataset, out: Path) -> None:
-    settings = Settings(adapter=adapter, replay=True)  # a stray search must not reach the web
-    if name.startswith("practice"):  # it searches its own index
-        settings = replace(settings, replay=False, max_turn_tokens=128)
-    elif name == "receipts-ocr":
-        tools, models = (*DEFAULT_TOOLS[:3], "visit", "ocr"), str(files("rapidocr") / "models")
-        settings = replace(settings, tools=tools, ocr_model=models)
-    with show_progress() as progress:
-        evaluate(settings, dataset, out, limit=LIMITS.get(name), progress=progress)
+    if name == "practice-validation":
+        return open_dataset(folder / "practice", split="validation")
+    sets = question_sets(folder, data) | {"validation": folder / "tables/rl-validation.jsonl"}
+    return open_dataset(sets[name])
 
 
 def subsets(folder: Path, sets: dict[str, Dataset]) -> dict[str, list[dict]]:
@@ -100,7 +62,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="of the starter's pipeline, with practice/ and tables/")
     parser.add_argument("adapters", nargs="+", metavar="NAME=ADAPTER")
     parser.add_argument("--data", type=Path, required=True, help="holds chartqa/")
-    parser.add_argument("--sets", nargs="+", choices=TESTS + VALIDATION, default=list(TESTS))
+    parser.add_argument("--sets", nargs="+", choices=LIMITS, default=[*REAL, "practice"])
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     folder, arms = options.folder.resolve(), {}
@@ -109,7 +71,9 @@ def main() -> None:
         out = folder / "rl-scores" / arm
         for name, dataset in sets.items():
             if not (out / name / RESULTS).exists():
-                score(adapter, name, dataset, out / name)
+                with shared_features(folder / "features"), show_progress() as progress:
+                    settings = settings_for(name, adapter)
+                    evaluate(settings, dataset, out / name, limit=LIMITS[name], progress=progress)
         arms[arm] = subsets(out, sets)
     start = next(iter(arms.values()))
     table = {name: {arm: figures(found[name], start[name]) for arm, found in arms.items()} for name in start}

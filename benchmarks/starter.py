@@ -7,11 +7,10 @@ import argparse
 import json
 import re
 import statistics
-from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 
 from shared_features import shared_features
+from starter_sets import OCR_MODEL, SAMPLES, question_sets, settings_for
 
 from mmagent import Agent, Trajectory
 from mmagent.backends.choose import choose_model
@@ -19,60 +18,11 @@ from mmagent.backends.local.hardware import CPU_MODEL
 from mmagent.cli_support.waiting import show_progress
 from mmagent.policy import View
 from mmagent.realx_bench import Run, evaluate, open_dataset
-from mmagent.realx_bench.practice.drawing import photo_file
 from mmagent.scoring import declines
-from mmagent.settings import DEFAULT_TOOLS, Settings
+from mmagent.settings import Settings
 from mmagent.trajectory import FILE_NAME, read_record
 
-# Each set's first rows, which are in shuffled order; None for all of them.
-SAMPLES = {
-    "receipts": 102,
-    "receipts-ocr": 102,
-    "streets": 100,
-    "charts": None,
-    "ordinary": None,
-    "unanswerable": 36,
-    "practice": 100,
-}
 TIMED_ITEMS = 12
-
-
-def write_rows(path: Path, rows: list[dict]) -> Path:
-    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    return path
-
-
-def ordinary_questions(folder: Path) -> Path:
-    rows = []
-    for line in Path(__file__).with_name("ordinary_questions.txt").read_text().splitlines():
-        if not line.startswith("#"):
-            name, question, answers = line.split(" | ")
-            places = (
-                photo_file(name),
-                files("mmagent.examples") / f"{name}.jpg",
-                files("skimage.data") / f"{name}.png",
-            )
-            image = next(str(place) for place in places if place.is_file())
-            rows.append({"question": question, "answer": answers.split("/"), "image": image})
-    return write_rows(folder / "ordinary.jsonl", rows)
-
-
-def chart_questions(data: Path, folder: Path) -> Path:
-    rows = [
-        {
-            "question": row["query"],
-            "answer": row["label"],
-            "image": str(data / "chartqa/png" / row["imgname"]),
-        }
-        for row in json.loads((data / "chartqa/test_human.json").read_text())
-    ]
-    return write_rows(folder / "charts.jsonl", rows)
-
-
-def receipt_questions(table: Path, folder: Path) -> Path:
-    """The table from its end. Errors on its first 102 rows were read while the training data was designed."""
-    rows = [json.loads(line) for line in reversed(table.read_text().splitlines())]
-    return write_rows(folder / "receipts.jsonl", rows)
 
 
 def holds_answer(record) -> bool:
@@ -151,7 +101,7 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, required=True, help="holds chartqa/")
     parser.add_argument("--adapter", default="starter")
-    parser.add_argument("--ocr-model", default=str(files("rapidocr") / "models"))
+    parser.add_argument("--ocr-model", default=OCR_MODEL)
     parser.add_argument("--sets", nargs="+", choices=SAMPLES, default=list(SAMPLES))
     parser.add_argument(
         "--parts", nargs="+", choices=("base", "starter", "timing"), default=("base", "starter", "timing")
@@ -160,37 +110,22 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     folder = options.folder.resolve()
-    tables, scores = folder / "tables", folder / "scores"
-    scores.mkdir(exist_ok=True)
-    receipts = receipt_questions(tables / "test-receipts.jsonl", scores)
-    sets = {
-        "receipts": receipts,
-        "receipts-ocr": receipts,
-        "streets": tables / "test-streets.jsonl",
-        "charts": chart_questions(options.data.resolve(), scores),
-        "ordinary": ordinary_questions(scores),
-        "unanswerable": tables / "test-unanswerable.jsonl",
-        "practice": folder / "practice",
-    }
+    sets, scores = question_sets(folder, options.data.resolve()), folder / "scores"
     # Untuned, it sometimes writes on and on.
     base = Settings(model=CPU_MODEL, tools=(), max_turn_tokens=128, max_corrections=0)
-    # A stray search must not reach the web.
-    starter = Settings(adapter=options.adapter, replay=True)
-    with_ocr = replace(starter, tools=(*DEFAULT_TOOLS[:3], "visit", "ocr"), ocr_model=options.ocr_model)
 
     result = {name: {} for name in options.sets}
     for name in options.sets:
-        arms = {"base": base, "starter": with_ocr if name == "receipts-ocr" else starter}
+        arms = {"base": base, "starter": settings_for(name, options.adapter, options.ocr_model)}
         if name in ("receipts-ocr", "practice"):
             del arms["base"]
-        if name == "practice":
-            arms["starter"] = replace(starter, replay=False)  # it searches its own index
         for arm in [arm for arm in arms if arm in options.parts]:
             with shared_features(folder / "features"), show_progress() as progress:
                 dataset, out = open_dataset(sets[name]), scores / f"{name}-{arm}"
                 run = evaluate(arms[arm], dataset, out, limit=SAMPLES[name], progress=progress)
             result[name][arm] = figures(run) | {"views": views(run, arms[arm])}
         if "timing" in options.parts and name not in ("receipts-ocr", "practice"):
+            with_ocr = settings_for("receipts-ocr", options.adapter, options.ocr_model)
             timed = arms | ({"starter-ocr": with_ocr} if name == "receipts" else {})
             result[name]["seconds"] = timing(timed, sets[name], options.timed_items)
     print(json.dumps(result, indent=None if options.json else 1))

@@ -41,6 +41,7 @@ def test_the_starters_rl_is_validated_on_streets_that_nothing_was_trained_on():
     rows = {row["category"]: row for row in tables["rl"]}
     assert (rows["total"]["bbox"], rows["total"]["quote"]) == (lines[2].box, "TOTAL 4.50")
     assert (rows["place"]["answers"], rows["place"]["bbox"]) == (["DAILY", "OPEN"], words[1].box)
+    assert rows["largest"]["bbox"] == (0, 0, 1280, 720)
     assert rows["unanswerable"]["answers"] == []
     counts = Counter(row["category"] for row in tables["rl"])
     assert (counts["total"], counts["company"], counts["date"]) == (5, 1, 0)  # no row shows the date

@@ -4,7 +4,7 @@ import ctypes
 import platform
 
 # The options of glibc's `mallopt`.
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8
 
 
 def keep_freed_memory() -> None:
@@ -17,4 +17,5 @@ def keep_freed_memory() -> None:
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_MMAP_THRESHOLD, 32 << 20)  # larger blocks still go back at once
     mallopt(_TRIM_THRESHOLD, 1 << 30)
+    mallopt(_ARENA_MAX, 1)  # or each thread keeps what it freed, where no other can use it
     mallopt(_TOP_PAD, 64 << 20)  # the size of a thread's heap, which is otherwise dropped whenever it empties

@@ -25,7 +25,8 @@ def receipt_questions(receipts: Sequence[SourceImage], split: str) -> Iterator[d
 def street_questions(streets: Sequence[SourceImage], split: str) -> Iterator[dict[str, Any]]:
     """Yield questions about street photos. Any word that fits a question is a right answer.
 
-    A training question's `bbox` is that of its tallest answer, which comes first.
+    A training question's tallest answer comes first. Its `bbox` is that word's if the question names
+    the place, and otherwise the whole photo.
     """
     rng = Random("streets")
     for street in rng.sample(streets, len(streets)):
@@ -48,7 +49,8 @@ def street_questions(streets: Sequence[SourceImage], split: str) -> Iterator[dic
             labels: dict[str, Any] = {"answers": sorted({word.text for word in right})}
             if split == "train":
                 wording, right = rng.choice(wording), sorted(right, key=height, reverse=True)
-                labels = {"answers": list(dict.fromkeys(word.text for word in right)), "bbox": right[0].box}
+                box = right[0].box if kind == "place" else (0, 0, *STREET_SIZE)
+                labels = {"answers": list(dict.fromkeys(word.text for word in right)), "bbox": box}
             question = wording.format(**blanks)
             yield {"question": question, **labels, "image": str(street.image), "category": kind}
 
