@@ -24,6 +24,7 @@ from work_tasks import SETS, write_sets
 
 from mmagent import Agent
 from mmagent.cli_support.waiting import show_progress
+from mmagent.errors import InputError
 from mmagent.realx_bench import evaluate, open_dataset
 from mmagent.realx_bench.example_tasks import KINDS
 from mmagent.scoring import Scorer
@@ -160,8 +161,8 @@ def content(file: Path) -> object:
     def cell(value) -> str:
         try:
             return f"{float(value):.2f}"
-        except ValueError:
-            return " ".join(value.casefold().split())
+        except (TypeError, ValueError):
+            return " ".join(str(value).casefold().split())
 
     if file.suffix == ".json":
         return {key: cell(value) for key, value in json.loads(file.read_text()).items()}
@@ -176,13 +177,17 @@ def main() -> None:
     parser.add_argument("out", type=Path, nargs="?", default=Path("runs/work"))
     parser.add_argument("--data", type=Path, required=True, help="holds sroie and chartqa")
     parser.add_argument("--adapter", help="one that the work pipeline has made")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=PARTS)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=HEADLINE)
     parser.add_argument("--concurrency", type=int)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
+    options.parts = options.parts or [part for part in PARTS if part != "one-view" or not options.adapter]
     if not (folder := options.out / "tasks").exists():
-        write_sets(options.data, folder)
+        try:
+            write_sets(options.data, folder)
+        except InputError as error:
+            sys.exit(str(error))
     drawn, results = sorted((folder / "drawn").iterdir()), {}
     with tempfile.TemporaryDirectory() as scratch:
         if "scripted" in options.parts:
@@ -200,8 +205,10 @@ def main() -> None:
             name: real(str(adapters[arm]), folder / name, options.out / arm / name, options.concurrency)
             for name in options.sets
         }
-    if headline := [figures for name, figures in results.get("taught", {}).items() if name in HEADLINE]:
-        verified, tasks = (sum(each[key] for each in headline) for key in ("verified", "tasks"))
+    if results.get("taught", {}).keys() >= set(HEADLINE):
+        verified, tasks = (
+            sum(results["taught"][name][key] for name in HEADLINE) for key in ("verified", "tasks")
+        )
         results["verified_share"] = verified / tasks
     PYTHON.close()
     print(json.dumps(results, indent=None if options.json else 2))

@@ -13,7 +13,6 @@ from mmagent.training.data.work.charts import Chart
 from mmagent.training.data.work.tasks import (
     CHART_KINDS,
     IMPOSSIBLE,
-    PHOTO_KINDS,
     RECEIPT_KINDS,
     TaskMaker,
     in_rounds,
@@ -21,8 +20,8 @@ from mmagent.training.data.work.tasks import (
 )
 from mmagent.utils.files import replacing
 
-SETS = ("drawn", "real", "impossible", "untaught", "tuning")
-"""`drawn` and `real` are the headline. `tuning`, on validation receipts and drawn charts, is for choices."""
+SETS = ("drawn", "real", "impossible", "untaught")
+"""`drawn` and `real` are the headline."""
 
 PRICES = [{"item": "tea", "price": 4}, {"item": "bun", "price": 2}, {"item": "pie", "price": 9}]
 UNTAUGHT = {
@@ -72,10 +71,6 @@ def write_sets(data: Path, out: Path) -> None:
     plans = {
         "real": (real, in_rounds(kinds, range(1, 4))),
         "impossible": (TaskMaker("test", receipts), in_rounds([IMPOSSIBLE], range(1, 13))),
-        "tuning": (
-            TaskMaker("validation", shuffled_receipts(data, "validation", 0)),
-            in_rounds((*kinds, *PHOTO_KINDS), range(1, 5)),
-        ),
     }
     with replacing(out) as partial:
         write_examples(partial / "drawn", seed=1, each=3)

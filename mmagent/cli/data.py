@@ -54,7 +54,10 @@ def synth(
 def tasks(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same tasks.")] = 0,
-    count: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="Tasks of each kind.")] = 1,
+    count: Annotated[
+        int,
+        typer.Option(metavar="N", min=1, max=1000, help="Tasks of each kind, or --receipts' rounds of 13."),
+    ] = 1,
     receipts: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Holds sroie. Make tasks to train on, for `collect --expert`."),

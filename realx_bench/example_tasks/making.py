@@ -92,9 +92,18 @@ def _catalogue(folder: Path, rng: Random) -> Blanks:
     withdrawn = rng.choice(list(originals))
     blanks: Blanks = {"withdrawn": json.dumps(withdrawn), "withdrawn_original": originals.pop(withdrawn)}
     (folder / "withdrawn.txt").write_text(f"{withdrawn}\n")
-    (folder / "checks.py").write_bytes((_TEMPLATES / "catalogue_checks.txt").read_bytes())
+    write_catalogue_checks(
+        folder, source="signs", folder="catalogue", index="index.csv", word="word", original="original"
+    )
     _expect(folder, ("word", "original"), originals.items())
     return blanks
+
+
+def write_catalogue_checks(task: Path, /, **names: str) -> str:
+    """Write the function that compares a catalogue's index with its folder, and return its name."""
+    code = Template((_TEMPLATES / "catalogue_checks.txt").read_text("utf-8")).substitute(names)
+    (task / "checks.py").write_text(code, "utf-8")
+    return "checks.py:index_matches_the_folder"
 
 
 KINDS: dict[str, Callable[[Path, Random], Blanks]] = {

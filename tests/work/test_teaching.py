@@ -1,6 +1,7 @@
 """The tasks that teach checked work, on drawn receipts in SROIE's layout."""
 
 import json
+import shutil
 from random import Random
 from string import Formatter
 
@@ -66,6 +67,31 @@ def test_a_receipt_for_one_view_is_cut_down_and_not_cropped(data, python, tmp_pa
     (record,), (task,) = evaluate(teacher, dataset, tmp_path / "run"), dataset.rows()
     assert record.correct and record.calls.keys() == {"python"}
     assert max(load_image(task.images[0]).size) <= 640
+
+
+def test_a_catalogue_with_the_right_index_and_no_copies_is_not_verified(agent, tmp_path):
+    TaskMaker("train", iter(())).write(tmp_path / "task", "catalogue", 0)
+    first, second = json.loads((tmp_path / "task" / "task.json").read_text())["stages"]
+    (folder, index), rows = first["deliverables"], (tmp_path / "task" / "expected.csv").read_text()
+    files = {f"{folder}junk.txt": "x", index: rows}
+    turns = [
+        code(
+            f"import os\nos.mkdir({folder!r})\nfor name, text in {files}.items(): open(name, 'w').write(text)"
+        ),
+        answer("done"),
+        code(f"open({second['deliverables']!r}, 'w').write({' '.join(second['checks'][0]['contains'])!r})"),
+        answer("done"),
+    ]
+    (record,) = evaluate(agent(turns), open_dataset(tmp_path / "task"), tmp_path / "run")
+    assert record.work_outcome == "failed" and "junk.txt" in record.explanation
+
+
+@pytest.mark.parametrize("fields", [{"total": 9.0}, {"total": None}, {"date": 20180101}])
+def test_a_receipts_field_that_is_not_text_is_named(data, fields, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data")
+    (copy / "sroie" / "train" / "key" / "1.json").write_text(json.dumps(fields))
+    with pytest.raises(InputError, match=rf"1\.json: `{next(iter(fields))}`"):
+        shuffled_receipts(copy, "train", 0)
 
 
 def test_training_imitates_a_repair_and_giving_up_but_not_the_work_that_was_sent_back(agent, task, tmp_path):

@@ -27,7 +27,9 @@ def receipts(root: Path, split: str) -> list[SourceImage]:
     """Read SROIE. `lines` are whole rows, and `fields` has the company, date, address and total."""
     folder, found = root / "sroie" / split, []
     for image, lines in _read_text_boxes(folder):
-        fields = read_config(folder / "key" / f"{image.stem}.json")
+        fields = read_config(key := folder / "key" / f"{image.stem}.json")
+        if name := next((name for name, value in fields.items() if not isinstance(value, str)), None):
+            raise InputError(f"{key}: `{name}` must be text in quotes, as the receipt prints it")
         fields["total"] = re.sub(r"^[^\d-]+", "", fields.get("total", ""))  # some have their currency
         boxes = (line.box for line in lines)
         corners = [[(x1, y1), (x2, y1), (x2, y2), (x1, y2)] for x1, y1, x2, y2 in boxes]

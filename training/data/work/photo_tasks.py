@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from mmagent.images import shrink
+from mmagent.realx_bench.example_tasks.making import write_catalogue_checks
 from mmagent.realx_bench.practice.drawing import draw_scene
 from mmagent.realx_bench.practice.items import COLOURS, PracticeItem, item_numbers, plan_item
 from mmagent.realx_bench.practice.script import answer_turn
@@ -91,6 +92,7 @@ def catalogue(draft: Draft) -> TaskKeys:
     rules = {columns[0]: {"pattern": "[a-z]+", "unique": True}, columns[1]: {"pattern": r"\d+\.jpg"}}
     expected = draft.write_table("expected.csv", columns, originals.items())
     names = {"source": source, "folder": folder, "index": index, "listing": listing, "log": log}
+    function = write_catalogue_checks(draft.folder, **names, word=columns[0], original=columns[1])
     return {
         "inputs": [f"{source}/", listing],
         "stages": [
@@ -105,6 +107,7 @@ def catalogue(draft: Draft) -> TaskKeys:
                 "checks": [
                     {"file": log, "contains": logged, "hidden": True},
                     {"values": index, "equal": expected, "key": columns[0]},
+                    {"function": function, "hidden": True},
                 ],
             },
         ],
