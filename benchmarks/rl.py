@@ -18,7 +18,7 @@ from mmagent.realx_bench.run import RESULTS
 from mmagent.realx_bench.statistics import paired
 
 REAL = ("receipts", "streets", "charts", "ordinary", "unanswerable")
-LIMITS = SAMPLES | {"streets": 150, "validation": None, "practice-validation": None}
+LIMITS = SAMPLES | {"validation": None, "practice-validation": None}
 NO_TOOL_NEEDED = {"ordinary", "practice: glance", "practice-validation: glance"}
 
 
@@ -33,7 +33,7 @@ def subsets(folder: Path, sets: dict[str, Dataset]) -> dict[str, list[dict]]:
     """Return each subset's records, in the data's order."""
     found: dict[str, list[dict]] = {}
     for name, dataset in sets.items():
-        records = map(json.loads, (folder / name / RESULTS).read_text().splitlines())
+        records = map(json.loads, (folder / name / RESULTS).read_text().splitlines()[: LIMITS[name]])
         for record, task in zip(records, dataset.rows(), strict=False):
             kinds = [task.columns["family"]] if name.startswith("practice") else task.tags
             names = {name, *(f"{name}: {kind}" for kind in kinds)}
