@@ -8,7 +8,7 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8
 
 
 def keep_freed_memory() -> None:
-    """Tell glibc to keep up to 1 GiB of freed memory, for the whole process. Other systems are left alone.
+    """Tell glibc to keep freed memory, for the whole process. Other systems are left alone.
 
     By default it returns a pass's tensors to the system, and the next pass takes a fault for every page.
     """
