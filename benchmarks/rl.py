@@ -22,11 +22,14 @@ LIMITS = SAMPLES | {"validation": None, "practice-validation": None}
 NO_TOOL_NEEDED = {"ordinary", "practice: glance", "practice-validation: glance"}
 
 
-def questions(folder: Path, data: Path, name: str) -> Dataset:
-    if name == "practice-validation":
-        return open_dataset(folder / "practice", split="validation")
-    sets = question_sets(folder, data) | {"validation": folder / "tables/rl-validation.jsonl"}
-    return open_dataset(sets[name])
+def open_sets(folder: Path, data: Path, names: list[str]) -> dict[str, Dataset]:
+    paths = question_sets(folder, data) | {"validation": folder / "tables/rl-validation.jsonl"}
+    return {
+        name: open_dataset(paths["practice"], split="validation")
+        if name == "practice-validation"
+        else open_dataset(paths[name])
+        for name in names
+    }
 
 
 def subsets(folder: Path, sets: dict[str, Dataset]) -> dict[str, list[dict]]:
@@ -66,7 +69,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     folder, arms = options.folder.resolve(), {}
-    sets = {name: questions(folder, options.data.resolve(), name) for name in options.sets}
+    sets = open_sets(folder, options.data.resolve(), options.sets)
     for arm, adapter in (each.split("=", 1) for each in options.adapters):
         out = folder / "rl-scores" / arm
         for name, dataset in sets.items():
