@@ -277,7 +277,7 @@ def models(arms: Arms, validation: Dataset, test: Dataset) -> dict:
     runs = {}
     with shared_features(arms.folder / "features"), show_progress() as progress:
         options = {"concurrency": BATCH, "progress": progress}
-        findings = calibrate(arms.pair, validation, arms.folder / "calibration", **options)
+        findings = calibrate(arms.pair, validation, arms.folder / "calibration", rejection=0.2, **options)
         for name in arms.NAMES:
             with arms.agent(name) as agent:
                 runs[name] = evaluate(agent, test, arms.folder / "runs" / name, limit=SCORED_ITEMS, **options)

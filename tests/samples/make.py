@@ -87,7 +87,7 @@ stages:
 }
 # These are made again on demand, or are in other projects' formats.
 LEFT_OUT = (
-    *("**/.lock", "**/*.html", "collection", "calibration/probes-*"),
+    *("**/.lock", "**/*.html", "collection", "calibration/trial-*"),
     *("practice/index", "practice/images", "practice/corpus/*.png"),
     *(
         "training/checkpoints",

@@ -49,6 +49,18 @@ class PairChoice:
         options = Speculation.of(settings)
         return DualSpec(verifier, threshold, options.long_thought, options.draft_answers)
 
+    def following(
+        self, mode: str, settings: Settings, threshold: float, survives_outages: bool = True
+    ) -> ModelChoice:
+        """Return the pair as one model that follows the gate or DualSpec."""
+        if mode == "gate":
+            return self.using(Gate(threshold, survives_outages), mode=mode, threshold=threshold)
+        strategy = replace(self.dualspec(settings, threshold), survives_outages=survives_outages)
+        options = {"long_thought": strategy.long_thought, "answers": strategy.answers}
+        if self.small_profile.tiling == "crops":  # see `too_costly`
+            options["drafts_after_tiles"] = False
+        return self.using(strategy, mode=mode, threshold=threshold, **options)
+
     def using(self, strategy: Strategy, **described: Any) -> ModelChoice:
         """Return the pair as one model that follows `strategy`. `described` goes into its fingerprint."""
         speculation = {**described, "drafter": self.small.fingerprint, "prompts": self.pairing.prompts}
@@ -75,13 +87,7 @@ def with_drafter(
     mode = options.speculate or "dualspec"
     if mode == "guess":
         return pair.using(Guess(), mode=mode)
-    threshold = _threshold(options, mode, pair.pairing)
-    if mode == "gate":
-        return pair.using(Gate(threshold), mode=mode, threshold=threshold)
-    strategy = pair.dualspec(settings, threshold)
-    return pair.using(
-        strategy, mode=mode, threshold=threshold, long_thought=strategy.long_thought, answers=strategy.answers
-    )
+    return pair.following(mode, settings, _threshold(options, mode, pair.pairing))
 
 
 def _threshold(options: Speculation, mode: str, pairing: CalibratedPair) -> float:

@@ -1,6 +1,8 @@
 """`mmagent calibrate`"""
 
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,7 +17,9 @@ from mmagent.settings import SECOND_MODEL, Settings, options_in
 from mmagent.utils.paths import user_path
 
 if TYPE_CHECKING:
-    from mmagent.methods.speculation.calibration.findings import Cut, Findings, Separation
+    from mmagent.methods.speculation.calibration.findings import Findings, MethodFindings, Separation
+
+_TITLES = {"dualspec": "DualSpec", "gate": "The gate"}
 
 
 def add_commands(app: typer.Typer, train: typer.Typer) -> None:
@@ -28,14 +32,17 @@ def calibrate(
     settings: Settings,
     data: Annotated[str, typer.Argument(metavar="DATA", help="Held-out tasks: anything that eval reads.")],
     out: option.Out,
-    reject: Annotated[float, typer.Option(metavar="SHARE", help="Of scored drafts, from 0 to 1.")] = 0.2,
+    reject: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Reject this share of drafts. Default: enough to keep accuracy."),
+    ] = None,
     limit: option.Limit = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Default: validation.")] = None,
     judge_url: option.JudgeUrl = None,
     judge_model: option.JudgeModel = None,
     concurrency: option.Concurrency = None,
 ) -> None:
-    """Set the thresholds for --draft-model, and test whether its drafts can be judged."""
+    """Set the thresholds for --draft-model, and say which kind of speculation pays."""
     from mmagent.methods.speculation.calibration import run
 
     dataset, out = option.open_split(data, split, "validation"), user_path(out)
@@ -58,42 +65,57 @@ def calibrate(
         console.print(printable("\n".join(_describe(findings))))
         for warning in findings.warnings:
             err.print(f"Warning: {warning}", style="yellow")
-        err.print(printable(f"To use these thresholds, add --calibration {out}"), style="dim")
+        advice = [*_lessons(findings, out), ""]
+        if reject is None:
+            advice += _verdicts(findings, out, Speculation.of(settings))
+        else:
+            advice.append("Leave out --reject to try the thresholds, and learn which method pays.")
+        console.print(printable("\n".join(advice)), soft_wrap=True)
 
 
 def _describe(found: "Findings") -> Iterator[str]:
-    yield f"The large model alone: {found.large_right} of {found.items} right, in {found.steps} steps."
-    yield "\nDualSpec"
-    yield f"  {_cut(found.dualspec)}"
-    yield f"  Drafts would take {found.steps_kept} of the {found.steps} steps."
-    yield f"  Verifier, good steps against planted ones: {_separation(found.planted)}"
-    yield f"  Verifier, drafts that agree with the large model against the rest: {_separation(found.drafts)}"
-    if (saved := found.large_tokens_saved) > 0:
-        yield (
-            f"  {found.small_tokens:,} small tokens save {saved:,} large ones, so it can pay only if the "
-            f"drafter is over {found.small_tokens / saved:.1f} times as fast."
+    yield f"The large model alone: {found.large_right} of {found.items} right."
+    for name, method in found.methods.items():
+        yield f"\n{_TITLES[name]}"
+        if name == "dualspec":
+            yield f"  Verifier, sound steps against planted ones: {_separation(found.planted)}"
+        yield f"  Scores of drafts, right answers against wrong ones: {_separation(method.separation)}"
+        if method.curve:
+            yield f"\n   Threshold  Drafts accepted, of {method.scored:<5} Right in all"
+        for point in method.curve:
+            chosen = "  <" if point == method.chosen else ""
+            yield f"  {point.threshold:10.6f}  {point.accepted:15}  {point.right:21}{chosen}"
+
+
+def _lessons(found: "Findings", out: Path) -> Iterator[str]:
+    if found.lessons:
+        yield "\nThe verifier can be taught. Train the large model on these, and calibrate on other tasks:"
+        yield f"  --data {shlex.quote(str(out / 'large'))} --data {shlex.quote(str(out / found.lessons))}"
+
+
+def _verdicts(found: "Findings", out: Path, options: Speculation) -> Iterator[str]:
+    for name, method in found.methods.items():
+        verdict = "pays" if method.pays else "does not pay"
+        yield f"{_TITLES[name]} {verdict}: {_reason(method, found)}."
+    if found.best is None:
+        yield "Use the large model alone."
+        return
+    flags = ["--speculate", found.best, "--calibration", str(out)]
+    if found.best == "dualspec":
+        flags += ["--draft-answers"] * options.draft_answers
+        flags += ["--long-thought", str(options.long_thought)] * (
+            options.long_thought != Speculation.long_thought
         )
-    width = max(map(len, ["Same action", *found.tools]))
-    yield f"\n  {'Same action':{width}}  Steps  Small model  Large, no reasoning"
-    for tool, agreed in found.tools.items():
-        yield f"  {tool:{width}}  {agreed.steps:5}  {agreed.small:11}  {agreed.quick:19}"
-    yield "\nAnswer gate"
-    yield f"  {_cut(found.gate)}"
-    yield f"  Confidence, right answers against wrong ones: {_separation(found.answers)}"
-    if found.gate_curve:
-        yield "\n  Threshold  Answered alone  Right in all"
-    for point in found.gate_curve:
-        chosen = "  <" if point.threshold == found.gate.threshold else ""
-        yield f"  {point.threshold:9.6f}  {point.answered:14}  {point.right:12}{chosen}"
+    yield f"Use {shlex.join(flags)}"
 
 
-def _cut(cut: "Cut") -> str:
-    if cut.threshold is None:
-        return "No threshold: no draft got as far as a score, or the server gives no log-probs."
-    share = cut.rejected / cut.scored
-    return (
-        f"Threshold {cut.threshold:.6g} rejects {cut.rejected} of {cut.scored} scored drafts ({share:.0%})."
-    )
+def _reason(method: "MethodFindings", found: "Findings") -> str:
+    if method.chosen is None:
+        return "no draft got as far as a score, or the server gives no log-probs"
+    if not method.chosen.accepted:
+        return "its threshold accepts no draft"
+    speed = "" if method.speedup is None else f"{method.speedup:.2f} times the large model's speed, and "
+    return f"{speed}{method.right} right against {found.large_right}"
 
 
 def _separation(found: "Separation") -> str:

@@ -12,6 +12,7 @@ from mmagent.methods.speculation.participant import Participant
 from mmagent.methods.speculation.verifier import Verification
 from mmagent.policy import ContextFullError, EpisodeState, Reply, Sampling
 from mmagent.prompting.parser import ParsedTurn, parse_turn
+from mmagent.prompting.profile import Profile
 from mmagent.stop import Stop
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ class DualSpec:
     long_thought: int
     answers: bool
     """A drafted answer may be accepted, and not only a call."""
+    survives_outages: bool = True
 
     lossless = False
     _warned = False
@@ -31,14 +33,16 @@ class DualSpec:
     def turn(
         self, large: Participant, small: Participant, sampling: Sampling, stop: Stop
     ) -> Generator[str, None, Reply]:
-        worth_drafting = self.answers or (sampling.state.tools and not sampling.state.last_turn)
+        state = sampling.state
+        usable = self.answers or (state.tools and not state.last_turn)
+        worth_drafting = usable and not too_costly(small.profile, state)
         drafts, accepted = self._speculate(large, small, sampling, stop) if worth_drafting else ([], None)
         if accepted is None:
             return (yield from in_full(large, small, drafts, sampling, stop))
         yield accepted.text
         return Reply(accepted.text, accepted.truncated, asides=tuple(drafts))
 
-    def takes_quick_draft(self, turn: ParsedTurn, state: EpisodeState) -> bool:
+    def _takes_quick_draft(self, turn: ParsedTurn, state: EpisodeState) -> bool:
         """Whether the small model's `turn` gives way to the large model's draft without reasoning."""
         intuitive = {spec.name for spec in state.tools if spec.intuitive}
         return (
@@ -57,11 +61,11 @@ class DualSpec:
                 small_fork = forks.enter_context(small.fork(stop))
                 reply = small_fork.write(sampling, stop)
             except DRAFTER_FAILURES as failure:
-                return [failed_draft(failure)], None
+                return [failed_draft(failure, self.survives_outages)], None
             large_fork = forks.enter_context(large.fork(stop))
             draft, turn = Draft(reply.text, "small", False, "intuitive"), read(reply, state)
             try:
-                if self.takes_quick_draft(turn, state):
+                if self._takes_quick_draft(turn, state):
                     reply = large_fork.write_at_once(sampling, stop)
                     drafts.append(draft)
                     draft, turn = replace(draft, text=reply.text, author="large"), read(reply, state)
@@ -95,6 +99,15 @@ class DualSpec:
         accepted = verdict.passes(self.threshold)
         reason = "verified" if accepted else "doubted"
         return replace(draft, accepted=accepted, reason=reason, score=verdict.score, threshold=self.threshold)
+
+
+def too_costly(drafter: Profile, state: EpisodeState) -> bool:
+    """Whether the drafter would have to read a whole image in tiles, which costs more than a draft saves."""
+    shown = [name for step in state.steps if step.observation for name in step.observation.images]
+    pictures = [state.images[name] for name in shown if name in state.images]
+    return drafter.tiling == "crops" and any(
+        drafter.view(picture, state.images.get(picture.parent or "")).tiled for picture in pictures
+    )
 
 
 def read(reply: Reply, state: EpisodeState) -> ParsedTurn:

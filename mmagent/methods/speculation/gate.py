@@ -22,6 +22,7 @@ _CALL_OPENING = re.compile("<tool_call>|<code>")
 @dataclass
 class Gate:
     threshold: float
+    survives_outages: bool = True
 
     lossless = False
     _warned = False
@@ -62,7 +63,7 @@ class Gate:
                 if draft.accepted:
                     small.adopt(fork)
         except DRAFTER_FAILURES as failure:
-            return failed_draft(failure)
+            return failed_draft(failure, self.survives_outages)
         if draft.reason == "unsure" and draft.score is None and not self._warned:
             self._warned = True
             log.warning("The drafter gives no log-probs for some or all tokens, so the large model answers.")

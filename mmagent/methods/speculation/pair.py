@@ -61,8 +61,12 @@ def in_full(
     return replace(reply, asides=(*drafts, *reply.asides))
 
 
-def failed_draft(failure: Exception) -> Draft:
+def failed_draft(failure: Exception, survives_outages: bool = True) -> Draft:
+    """A calibration does not survive them: an outage would pass for a drafter that never helps."""
     message = as_partner(str(failure), "draft")
+    if isinstance(failure, ServiceError) and not survives_outages:
+        failure.args = (message,)
+        raise failure
     log.warning("The drafter failed, so the large model takes this turn alone: %s", message)
     return Draft(message, "small", False, "failed")
 

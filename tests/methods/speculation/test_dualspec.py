@@ -64,6 +64,16 @@ def test_each_tool_takes_its_own_kind_of_draft_and_the_large_model_answers(tmp_p
     assert Trajectory.load(trajectory.save(tmp_path)).steps == trajectory.steps
 
 
+@pytest.mark.parametrize(("side", "second"), [(500, [("small", "verified")]), (1000, [])])
+def test_a_drafter_that_would_read_a_whole_image_in_tiles_sits_out(side, second):
+    small = by_turn(call("crop", bbox=[0, 0, side, side]), answer("small"))
+    options = {"tools": "crop", "draft_profile": "compact", "draft_answers": True}
+    with pair(large_model(lambda _: answer("large")), small, **options) as (agent, _, little):
+        trajectory = agent.ask("?", [noise(40, 40)])
+    assert outcomes(trajectory) == [[("small", "verified")], second]
+    assert len(little.bodies) == 1 + len(second)
+
+
 def test_a_long_thought_is_kept_whatever_the_tool():
     thoughtful = call("turn_to", page=8).replace(">t<", ">" + "hm " * 20 + "<")
     large = large_model(full=lambda _: answer("done"))

@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise, takewhile
 
 from scipy.stats import mannwhitneyu
 
-from mmagent.methods.speculation.calibration.probe import Probe, StepProbe
+from mmagent.methods.speculation.calibration.probe import Probe, Trial
 from mmagent.methods.speculation.verifier import Verification
 
 SIGNIFICANCE = 0.05
-FEWEST_SCORES = 20
+FEWEST_ITEMS = 100
+# A threshold fits the tasks that it was set on, and may lose about as much again on others.
+TOLERATED_LOSS = 0.01
+# Times vary by this much between runs.
+LEAST_SPEEDUP = 1.1
+TAUGHT_AUROC = 0.8
+_POINTS_ON_A_CURVE = 10
 
 
 @dataclass(frozen=True)
@@ -39,151 +46,142 @@ class Separation:
 
 
 @dataclass(frozen=True)
-class Cut:
-    """A threshold, and what it does to the drafts that it was set on."""
+class Point:
+    """What a threshold does to the tasks that it was set on."""
 
-    threshold: float | None
-    scored: int
-    rejected: int
+    threshold: float
+    accepted: int
+    """Drafts, up to each task's first rejection."""
+    right: int
+    """Of all tasks."""
 
     @staticmethod
-    def rejecting(share: float, scores: Iterable[float | None]) -> "Cut":
-        """Choose a threshold midway between two scores, that rejects as near to `share` as ties allow."""
-        ranked = sorted(score for score in scores if score is not None)
-        if not ranked:
-            return Cut(None, 0, 0)
-        cuts = [0, *(at for at in range(1, len(ranked)) if ranked[at - 1] < ranked[at]), len(ranked)]
-        at = min(cuts, key=lambda at: abs(at - share * len(ranked)))
-        if at == len(ranked):
-            return Cut(math.nextafter(ranked[-1], math.inf), at, at)
-        return Cut((ranked[max(at - 1, 0)] + ranked[at]) / 2, len(ranked), at)
+    def of(trials: Sequence[Trial], threshold: float) -> "Point":
+        accepted, right = zip(*(trial.at(threshold) for trial in trials), strict=True)
+        return Point(threshold, sum(accepted), sum(right))
 
 
 @dataclass(frozen=True)
-class ToolAgreement:
-    """Counts of how often each kind of draft made the same call as the large model with reasoning."""
+class MethodFindings:
+    scored: int
+    """Drafts."""
+    separation: Separation
+    """Each attempt's lowest score, on those that ended right against those that ended wrong."""
+    chosen: Point | None = None
+    """None if no draft got a score."""
+    keeps_accuracy: bool = False
+    curve: tuple[Point, ...] = ()
+    right: int | None = None
+    """At the chosen threshold. The gate's is exact, and DualSpec's an estimate until it is `measured`."""
+    speedup: float | None = None
+    """The large model's time over this method's; None if it was not timed."""
 
-    steps: int
-    small: int
-    quick: int
+    @staticmethod
+    def of(trials: Sequence[Trial], least_right: float, rejection: float | None) -> "MethodFindings":
+        scores = sorted(score for trial in trials for score in trial.scores)
+        lowest = [(min(trial.scores), trial.right) for trial in trials if trial.scores]
+        separation = Separation.of(
+            [score for score, right in lowest if right], [score for score, right in lowest if not right]
+        )
+        if not scores:
+            return MethodFindings(0, separation)
+        between = [(low + high) / 2 for low, high in pairwise(scores) if low < high]
+        thresholds = [math.nextafter(scores[-1], math.inf), *reversed(between), scores[0]]
+        points = [Point.of(trials, threshold) for threshold in thresholds]
+        if rejection is None:
+            # Stop at the first that loses too much: a looser one that wins it back does so by luck.
+            chosen = [points[0], *takewhile(lambda point: point.right >= least_right, points)][-1]
+        else:
+            wanted = rejection * len(scores)
+            chosen = min(points, key=lambda point: abs(sum(s < point.threshold for s in scores) - wanted))
+        shown = {chosen, points[-1], *points[:: math.ceil(len(points) / _POINTS_ON_A_CURVE)]}
+        curve = tuple(sorted(shown, key=lambda point: point.threshold))
+        return MethodFindings(
+            len(scores), separation, chosen, chosen.right >= least_right, curve, chosen.right
+        )
 
+    def measured(self, right: int, least_right: float) -> "MethodFindings":
+        """Return it with what a run at the chosen threshold got right, in place of the estimate."""
+        return replace(self, right=right, keeps_accuracy=right >= least_right)
 
-@dataclass(frozen=True)
-class GatePoint:
-    threshold: float
-    answered: int
-    """Items that the small model answers alone."""
-    right: int
-    """Of all items, with the large model taking the rest."""
+    @property
+    def threshold(self) -> float | None:
+        return self.chosen.threshold if self.chosen else None
+
+    @property
+    def pays(self) -> bool:
+        return self.keeps_accuracy and (self.speedup or 0) >= LEAST_SPEEDUP
 
 
 @dataclass(frozen=True)
 class Findings:
     items: int
     large_right: int
-    wanted_rejection: float
-
-    dualspec: Cut
-    steps: int
-    steps_kept: int
-    """Those that an accepted draft would take from the large model."""
+    methods: dict[str, MethodFindings]
+    """By their names in `--speculate`."""
     planted: Separation
     """The verifier, on steps that led to a right answer against steps from other tasks."""
-    drafts: Separation
-    """The verifier, on real drafts that agree with the large model against those that do not."""
-    tools: dict[str, ToolAgreement]
-    small_tokens: int
-    large_tokens_saved: int
-    """Those of the steps that are kept, less the quick drafts and one for each verdict."""
-
-    gate: Cut
-    answers: Separation
-    """The gate's confidence, on the small model's right answers against its wrong ones."""
-    gate_curve: tuple[GatePoint, ...]
+    lessons: str | None = None
+    """The folder of demonstrations that teach the verifier, if it needs them."""
 
     @staticmethod
-    def of(probes: Sequence[Probe], rejection: float) -> "Findings":
-        steps = [step for probe in probes for step in probe.steps]
-        judged = [(step, step.drafted) for step in steps if step.drafted]
-        cut = Cut.rejecting(rejection, (verdict.score for _, verdict in judged))
-        kept = [step for step, verdict in judged if verdict.passes(cut.threshold or 0.0)]
-        quick_tokens = sum(step.quick.tokens for step in steps if step.takes_quick)
-        sure = [(probe.confidence, probe.small_right) for probe in probes if probe.confidence is not None]
-        confidences = [confidence for confidence, _ in sure]
-        gate = Cut.rejecting(rejection, confidences)
-        curve = {gate.threshold, *(Cut.rejecting(tenths / 10, confidences).threshold for tenths in range(10))}
-        thresholds = sorted(each for each in curve if each is not None)
-        tools = sorted({step.tool for step in steps} - {"malformed"})
-        return Findings(
-            items=len(probes),
-            large_right=sum(probe.large_right for probe in probes),
-            wanted_rejection=rejection,
-            dualspec=cut,
-            steps=len(steps),
-            steps_kept=len(kept),
-            planted=Separation.of(
-                _ranks(step.good for step in steps), _ranks(step.planted for step in steps)
-            ),
-            drafts=Separation.of(
-                _ranks(verdict for step, verdict in judged if _agrees(step)),
-                _ranks(verdict for step, verdict in judged if not _agrees(step)),
-            ),
-            tools={tool: _agreement(steps, tool) for tool in tools},
-            small_tokens=sum(step.small.tokens for step in steps),
-            large_tokens_saved=round(sum(step.tokens for step in kept) - quick_tokens - len(judged)),
-            gate=gate,
-            answers=Separation.of(
-                [each for each, right in sure if right], [each for each, right in sure if not right]
-            ),
-            gate_curve=tuple(_gate_point(probes, each) for each in thresholds),
+    def of(probes: Sequence[Probe], rejection: float | None) -> "Findings":
+        large_right = sum(probe.large_right for probe in probes)
+        least_right = _least_right(large_right, len(probes))
+        methods = {
+            "dualspec": MethodFindings.of([probe.dualspec for probe in probes], least_right, rejection),
+            "gate": MethodFindings.of([probe.gate for probe in probes], least_right, rejection),
+        }
+        planted = Separation.of(
+            _ranks(verdict for probe in probes for verdict in probe.sound),
+            _ranks(verdict for probe in probes for verdict in probe.planted),
         )
+        return Findings(len(probes), large_right, methods, planted)
+
+    @property
+    def least_right(self) -> float:
+        return _least_right(self.large_right, self.items)
+
+    @property
+    def best(self) -> str | None:
+        """The fastest of the methods that pay."""
+        paying = {name: method.speedup or 0 for name, method in self.methods.items() if method.pays}
+        return max(paying, key=paying.__getitem__, default=None)
+
+    @property
+    def verifier_is_weak(self) -> bool:
+        tests = (self.planted, self.methods["dualspec"].separation)
+        return any(test.auroc is not None and test.auroc < TAUGHT_AUROC for test in tests)
 
     @property
     def warnings(self) -> list[str]:
         found = []
         if self.planted.auroc is None:
             found.append(
-                "The verifier could not be tested: that takes right answers, with calls that differ."
+                "The verifier could not be tested: that takes right answers, with steps that differ."
             )
         elif not self.planted.beats_chance:
-            found.append(
-                "The verifier is no better than chance here. The threshold will still reject its share of "
-                "drafts, but not the bad ones in particular."
-            )
-        if self.answers.auroc is not None and not self.answers.beats_chance:
+            found.append("The verifier is no better than chance here.")
+        confidence = self.methods["gate"].separation
+        if confidence.auroc is not None and not confidence.beats_chance:
             found.append(
                 "The gate's confidence is no better than chance at telling right answers from wrong."
             )
-        if self.large_tokens_saved <= 0:
-            found.append("DualSpec saves the large model no tokens here, so it cannot be faster.")
-        for name, cut in (("DualSpec", self.dualspec), ("The gate", self.gate)):
-            if 0 < cut.scored < FEWEST_SCORES:
-                found.append(f"{name}'s threshold rests on only {cut.scored} scores. Use more tasks.")
+        if self.items < FEWEST_ITEMS:
+            found.append(
+                f"The thresholds rest on only {self.items} task(s), and may lose accuracy on others. "
+                f"Use {FEWEST_ITEMS} or more."
+            )
         return found
 
 
-def _ranks(verdicts: Iterable[Verification | None]) -> list[float]:
+def _least_right(large_right: int, items: int) -> float:
+    return large_right - TOLERATED_LOSS * items
+
+
+def _ranks(verdicts: Iterable[Verification]) -> list[float]:
     """Return the verdicts' scores. A bare yes or no ranks above or below every score."""
     return [
         verdict.score if verdict.score is not None else math.inf if verdict.said_yes else -math.inf
         for verdict in verdicts
-        if verdict
     ]
-
-
-def _agrees(step: StepProbe) -> bool:
-    return (step.quick if step.takes_quick else step.small).agrees
-
-
-def _agreement(steps: Sequence[StepProbe], tool: str) -> ToolAgreement:
-    own = [step for step in steps if step.tool == tool]
-    return ToolAgreement(
-        len(own), sum(step.small.agrees for step in own), sum(step.quick.agrees for step in own)
-    )
-
-
-def _gate_point(probes: Sequence[Probe], threshold: float) -> GatePoint:
-    alone = [probe.confidence is not None and probe.confidence >= threshold for probe in probes]
-    pairs = zip(probes, alone, strict=True)
-    right = [probe.small_right if small else probe.large_right for probe, small in pairs]
-    return GatePoint(threshold, sum(alone), sum(right))
