@@ -12,7 +12,6 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 
-from latent import prepare
 from shared_features import shared_features
 
 from mmagent.cli_support.waiting import show_progress
@@ -22,10 +21,12 @@ from mmagent.methods.handoff.crossplay.pipelines import cross_pipeline
 from mmagent.methods.handoff.crossplay.players import open_players
 from mmagent.methods.handoff.crossplay.results import CrossplayResults
 from mmagent.prompting.profile import SCALES
-from mmagent.realx_bench import open_dataset
+from mmagent.realx_bench import evaluate, open_dataset
+from mmagent.realx_bench.practice import expert_agent, synthesize
 from mmagent.settings import Settings
 from mmagent.tools.crop import CROP_TOOL
 from mmagent.training.data.sources import read_demonstrations
+from mmagent.training.merge import merge
 from mmagent.training.recipe import load_recipe
 from mmagent.training.sft.run import train_sft
 from mmagent.trajectory import Trajectory
@@ -36,6 +37,15 @@ CONVENTIONS = ("relative", "percent")
 STYLES = ("typed", "free")
 SMOLVLMS = ("256M=HuggingFaceTB/SmolVLM-256M-Instruct", "500M=HuggingFaceTB/SmolVLM2-500M-Video-Instruct")
 PARTS = ("planted", "cat-and-dog")
+
+
+def prepare(folder: Path) -> None:
+    if not (folder / "base").exists():
+        merge("starter", folder / "base")
+    if not (folder / "traces/summary.json").exists():
+        synthesize(folder / "detail", seed=1, family="detail", train=160, validation=30, test=60)
+        with expert_agent(folder / "detail") as expert:
+            evaluate(expert, open_dataset(str(folder / "detail"), split="train"), folder / "traces")
 
 
 def lessons(trace: Trajectory, number: int, scale: int) -> Iterator[Trajectory]:

@@ -1,21 +1,22 @@
 """Latent reasoning on real SmolVLM-256M, beside text and no thought. Run it again to resume.
 
-Every arm goes on from the starter, with the same updates on the same small-detail demonstrations.
-Only the timing needs idle cores.
+Every arm is trained from the untuned model, for as many updates on the same demonstrations, which read
+scanned receipts and street photos. A latent arm's update is dearer. Only the timing needs idle cores.
 """
 
 import argparse
 import json
-import re
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
+from random import Random
 
 from shared_features import shared_features
+from starter_sets import SAMPLES, write_rows
 from transformers import AutoTokenizer
 
 from mmagent import Agent
@@ -24,183 +25,209 @@ from mmagent.methods.latent.recipe import load_latent_recipe
 from mmagent.methods.latent.span import LatentSpan
 from mmagent.methods.latent.training.run import train_latent
 from mmagent.realx_bench import Run, evaluate, open_dataset
-from mmagent.realx_bench.accuracy import gap, scores_by_item
-from mmagent.realx_bench.practice import expert_agent, synthesize
-from mmagent.realx_bench.practice.folder import read_truth
+from mmagent.realx_bench.statistics import paired
 from mmagent.settings import Settings
+from mmagent.training.data.label_teacher import LabelAgent
+from mmagent.training.data.places import windows
 from mmagent.training.data.sources import read_demonstrations
-from mmagent.training.merge import merge
+from mmagent.training.data.starter import sources
+from mmagent.training.data.starter.measuring import street_questions
+from mmagent.training.data.starter.tables import write_tables
 from mmagent.training.recipe import load_recipe
 from mmagent.training.sft.run import train_sft
-from mmagent.trajectory import FILE_NAME, Trajectory, read_record
+from mmagent.trajectory import FILE_NAME, read_record
 
+BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PARTS = ("train", "score", "timing")
-ARMS = ("no_thought", "text", "latent", "compressed")
-INTERVENTIONS = ("swap", "mean", "shuffle", "snap", "ban")
-DEMONSTRATIONS, TIMED_ITEMS = 96, 5
-ROWS, COLUMNS = ("top", "middle", "bottom"), ("left", "center", "right")
-PLACE = re.compile(f"({'|'.join(ROWS)}) ({'|'.join(COLUMNS)})")
-THOUGHT = re.compile(r"<think>.*?</think>", re.DOTALL)
+LATENT_ARMS = {"staged": ["latent.distill_weight=0"], "distilled": ["latent.distill_weight=1"]}
+ARMS = ("text", *LATENT_ARMS, "no_thought")
+FIELDS = ("total", "date", "company")
+TRAINING_PLACES, TIMED_ITEMS = 134, 20
+CROP_ONLY = Settings(tools=("crop",))
+ONE_VIEW = str(Path(__file__).with_name("one_view.yaml"))
 
 
-def prepare(folder: Path) -> None:
-    if not (folder / "base").exists():
-        merge("starter", folder / "base")
-    if not (folder / "traces/summary.json").exists():
-        synthesize(folder / "detail", seed=1, family="detail", train=160, validation=30, test=60)
-        with expert_agent(folder / "detail") as expert:
-            evaluate(expert, open_dataset(str(folder / "detail"), split="train"), folder / "traces")
+def write_splits(folder: Path, data: Path) -> None:
+    """Take the starter's questions whose answer lies in one part of the image, so that the crop matters."""
+    if not (folder / "tables/rl-validation.jsonl").exists():
+        with show_progress() as progress:
+            write_tables(data, folder / "tables", progress)
+
+    def rows(name: str, *kinds: str) -> list[dict]:
+        lines = (folder / f"tables/{name}.jsonl").read_text().splitlines()
+        return [row for row in map(json.loads, lines) if row["category"] in kinds]
+
+    validation = rows("rl-validation", *FIELDS, "place")
+    held = {row["image"] for row in validation}
+    streets = [each for each in sources.streets(data, "train") if str(each.image) not in held]
+    places = [row for row in street_questions(streets, "train") if row["category"] == "place"]
+    test = [
+        row | {"category": "receipts"} for row in rows("test-receipts", *FIELDS)[::-1][: SAMPLES["receipts"]]
+    ]
+    test += [row | {"category": "streets"} for row in rows("test-streets", "place")[: SAMPLES["streets"]]]
+    write_rows(folder / "train.jsonl", rows("rl", *FIELDS) + places[:TRAINING_PLACES])
+    write_rows(folder / "validation.jsonl", validation)
+    write_rows(folder / "test.jsonl", Random(0).sample(test, len(test)))  # so that the timed items have both
 
 
-def first_turn_only(trajectory: Trajectory) -> Trajectory:
-    step = trajectory.steps[0]
-    results = tuple(replace(result, images=()) for result in step.observation.results)
-    step = replace(step, observation=replace(step.observation, results=results, images=()))
-    return replace(trajectory, steps=(step,), images={"image_1": trajectory.images["image_1"]})
-
-
-def demonstrations(folder: Path, thoughts: bool) -> Path:
-    """The starter can read a crop already, so only a few go on to the answer, lest it forget."""
-    out = folder / ("with_thoughts" if thoughts else "without_thoughts")
-    for number, demonstration in enumerate(islice(read_demonstrations(folder / "traces"), DEMONSTRATIONS)):
-        if not (out / f"{number:06}" / FILE_NAME).exists():
-            trajectory = demonstration.load() if number % 4 == 0 else first_turn_only(demonstration.load())
-            bare = [replace(step, text=THOUGHT.sub("", step.text), thought="") for step in trajectory.steps]
-            (trajectory if thoughts else replace(trajectory, steps=tuple(bare))).save(out / f"{number:06}")
-    return out
+def collect(folder: Path) -> None:
+    labels = open_dataset(folder / "train.jsonl")
+    with LabelAgent(labels, replace(CROP_ONLY, profile=ONE_VIEW)) as teacher:
+        evaluate(teacher, labels, folder / "traces")
+    for number, demonstration in enumerate(read_demonstrations(folder / "traces")):
+        if not ((bare := folder / f"bare_traces/{number:06}") / FILE_NAME).exists():
+            episode = demonstration.load()
+            steps = (replace(step, text=step.text.split("</think>")[1], thought="") for step in episode.steps)
+            replace(episode, steps=tuple(steps)).save(bare)
 
 
 def train(folder: Path, arm: str) -> None:
-    data = demonstrations(folder, thoughts=arm != "no_thought")
-    given = {"model": str(folder / "base"), "data": str(data), "out": str(folder / arm)}
-    recipe = load_latent_recipe("smolvlm-cpu", ["latent.compress=1"] * (arm == "latent"), **given)
+    data = folder / ("bare_traces" if arm == "no_thought" else "traces")
+    options = ["vary_tools=false", f"profile={ONE_VIEW}", *LATENT_ARMS.get(arm, ())]
+    recipe = load_latent_recipe("smolvlm-cpu", options, model=BASE, data=str(data), out=str(folder / arm))
     with show_progress() as progress:
-        if arm in ("latent", "compressed"):
+        if arm in LATENT_ARMS:
             train_latent(recipe, progress)
         else:
-            shared = {key: value for key, value in asdict(recipe).items() if key != "latent"}
-            train_sft(load_recipe(None, **shared), progress)
+            keys = {key: value for key, value in asdict(recipe).items() if key != "latent"}
+            train_sft(load_recipe(None, **keys), progress)
 
 
-def settings_of(folder: Path, name: str) -> Settings:
-    arm, _, intervention = name.partition("+")
-    model = {"model": str(folder / "base")} if arm == "starter" else {"adapter": str(folder / arm)}
-    return Settings().with_options(**model, tools=("crop",), max_turns=3, intervene=intervention or None)
+def settings_of(folder: Path, arm: str, intervene: str | None = None) -> Settings:
+    options = {"max_turns": 3, "max_turn_tokens": 96, "intervene": intervene}
+    return CROP_ONLY.with_options(adapter=str(folder / arm), **options)
 
 
-def crops_after_a_swap(run: Run, folder: Path) -> dict:
-    """Where the model looked, on the items whose donor had its own tag in another ninth of the image."""
-    truths, counts = {truth.id: truth for truth in read_truth(folder / "detail")}, Counter()
-    for record in run:
-        stored, truth = read_record(run.trajectory_folder(record) / FILE_NAME), truths[record.id]
-        spans, crop = stored["steps"][0]["asides"], stored["images"].get("image_2", {}).get("box")
-        own, donors = place(truth.box, truth.size), spans and PLACE.search(spans[0]["donor"])[0]
-        if donors and donors != own:
-            counts[{own: "own", donors: "donors"}.get(crop and place(crop, truth.size), "neither")] += 1
-    return dict(counts)
+def attempt(folder: Path, split: str, arm: str, intervene: str | None = None) -> Run:
+    out = folder / "scores" / split / (f"{arm}-{intervene}" if intervene else arm)
+    with show_progress() as progress:
+        data = open_dataset(folder / f"{split}.jsonl")
+        return evaluate(settings_of(folder, arm, intervene), data, out, progress=progress)
 
 
-def place(box: Sequence[int], size: Sequence[int]) -> str:
-    column, row = ((box[axis] + box[axis + 2]) * 3 // (2 * size[axis]) for axis in (0, 1))
-    return f"{ROWS[row]} {COLUMNS[column]}"
+def episodes(run: Run) -> list[dict]:
+    return [read_record(run.trajectory_folder(record) / FILE_NAME) for record in run]
 
 
-def figures(run: Run, folder: Path, count: Callable[[str], int]) -> dict:
-    """Means are for one item. Reasoning is all that lies inside its thoughts, anchors included."""
-    truths, rows, spans = {truth.id: truth for truth in read_truth(folder / "detail")}, [], []
-    for record in run:
-        stored = read_record(run.trajectory_folder(record) / FILE_NAME)
-        own = [LatentSpan(**aside) for step in stored["steps"] for aside in step["asides"]]
-        latent = sum(span.steps for span in own)
-        words = [count(step["thought"].replace("<latent></latent>", "")) for step in stored["steps"]]
-        crop = stored["images"].get("image_2", {}).get("box")
-        left, top, right, bottom = truths[record.id].box
-        middle = ((left + right) / 2, (top + bottom) / 2)
-        spans += own
-        rows.append(
-            {
-                "right_crop": bool(crop)
-                and all(crop[axis] <= middle[axis] < crop[axis + 2] for axis in (0, 1)),
-                "well_formed": not any(step["malformed"] for step in stored["steps"]),
-                "text_tokens": record.usage.generated_tokens - latent,
-                "latent_steps": latent,
-                "total_steps": record.usage.generated_tokens,
-                "reasoning_steps": sum(words) + latent + 2 * len(own),
-                "first_thought_steps": words[0]
-                + sum(2 + each["steps"] for each in stored["steps"][0]["asides"]),
-            }
+def cropped_place(episode: dict) -> str | None:
+    """Name the window that the first crop is, to a hundredth of the image."""
+    size, box = episode["images"]["image_1"]["size"], episode["images"].get("image_2", {}).get("box")
+    for window in windows(size) if box else ():
+        if all(abs(a - b) <= max(size) / 100 for a, b in zip(window.box(size), box, strict=True)):
+            return window.place
+    return None
+
+
+def crops_after_a_swap(own: Run, swapped: Run) -> dict:
+    """Count where it looked, on the items whose donor names another window of an image of that shape."""
+    counts = {record.tags[0]: Counter() for record in own}
+    for record, before, after in zip(own, episodes(own), episodes(swapped), strict=True):
+        spans, usual = after["steps"][0]["asides"], cropped_place(before)
+        donors = spans[0]["donor"].removesuffix(".").split(" at the ")[-1] if spans else None
+        places = {each.place for each in windows(after["images"]["image_1"]["size"])}
+        if usual and donors in places - {usual}:
+            outcome = {usual: "as before", donors: "the donor's"}.get(cropped_place(after), "neither")
+            counts[record.tags[0]][outcome] += 1
+    return counts
+
+
+def figures(run: Run, count: Callable[[str], int]) -> dict:
+    """Return totals, and means for an item. Reasoning is all that lies inside thoughts, anchors included."""
+    totals, steps = Counter(), []
+    for record, episode in zip(run, episodes(run), strict=True):
+        spans = [LatentSpan(**aside) for step in episode["steps"] for aside in step["asides"]]
+        latent = sum(span.steps for span in spans)
+        words = sum(count(step["thought"].replace("<latent></latent>", "")) for step in episode["steps"])
+        totals.update({"n": 1, "right": int(record.correct), record.tags[0]: int(record.correct)})
+        totals.update(
+            malformed=int(any(step["malformed"] for step in episode["steps"])),
+            cropped_as_asked=int(f" {cropped_place(episode)} of " in episode["question"]),
+            spans=len(spans),
+            natural_exits=sum(span.exit == "natural" for span in spans),
         )
+        steps.append((latent, words + latent + 2 * len(spans), record.usage.generated_tokens))
+    means = (round(statistics.fmean(column), 2) for column in zip(*steps, strict=True))
+    return {**totals, **dict(zip(("latent_steps", "reasoning_steps", "total_steps"), means, strict=True))}
+
+
+def change(folder: Path, run: Run, baseline: Run) -> dict:
+    """By subset, and of `all`. Questions about one image count as one cluster."""
+    changes = defaultdict(list)
+    for task, new, old in zip(open_dataset(folder / "test.jsonl"), run, baseline, strict=True):
+        for subset in ("all", new.tags[0]):
+            changes[subset].append((str(task.images[0]), new.correct - old.correct))
+    return {subset: asdict(paired(each)) for subset, each in changes.items()}
+
+
+def score(folder: Path) -> dict:
+    """Choose a latent arm on validation, and set it beside the others on the test items."""
+    tokenizer = AutoTokenizer.from_pretrained(BASE)
+
+    def describe(run: Run) -> dict:
+        return figures(run, lambda text: len(tokenizer.tokenize(text)))
+
+    validation = {arm: describe(attempt(folder, "validation", arm)) for arm in LATENT_ARMS}
+    chosen = max(validation, key=lambda arm: validation[arm]["right"])
+    runs = {arm: attempt(folder, "test", arm) for arm in ARMS}
+    test = {
+        arm: describe(run) | {"less_text": change(folder, run, runs["text"])} for arm, run in runs.items()
+    }
+    swapped = attempt(folder, "test", chosen, "swap")
+    swap = {
+        "less_own": change(folder, swapped, runs[chosen]),
+        "crops": crops_after_a_swap(runs[chosen], swapped),
+    }
     return {
-        "n": len(rows),
-        "right": sum(record.correct for record in run),
-        **{name: sum(row.pop(name) for row in rows) for name in ("right_crop", "well_formed")},
-        **{name: round(statistics.fmean(row[name] for row in rows), 1) for name in rows[0]},
-        "spans": len(spans),
-        "natural_exits": sum(span.exit == "natural" for span in spans),
+        "points_below_text": round(-100 * test[chosen]["less_text"]["all"]["difference"], 1),
+        "step_share": round(test[chosen]["reasoning_steps"] / test["text"]["reasoning_steps"], 3),
+        "chosen": chosen,
+        "validation": validation,
+        "test": test,
+        "swap": describe(swapped) | swap,
     }
 
 
-def score(folder: Path, names: list[str], split: str) -> dict:
-    tokenizer = AutoTokenizer.from_pretrained(folder / "base")
-    data = open_dataset(str(folder / "detail"), split=split)
-    runs, result = {}, {}
-    for name in names:
-        with show_progress() as progress:
-            out = folder / "scores" / split / name
-            runs[name] = evaluate(settings_of(folder, name), data, out, concurrency=15, progress=progress)
-        result[name] = figures(runs[name], folder, lambda text: len(tokenizer.tokenize(text)))
-        if name.endswith("+swap"):
-            result[name]["crops"] = crops_after_a_swap(runs[name], folder)
-    for name, run in runs.items():
-        if (reference := name.partition("+")[0] if "+" in name else "text") in runs.keys() - {name}:
-            result[name][f"less_{reference}"] = asdict(
-                gap(scores_by_item(run)[0], scores_by_item(runs[reference])[0]).overall
-            )
-    return result
+def timing(folder: Path, arms: Sequence[str]) -> dict:
+    """Ask one question at a time, the arms in turns, after one that is not counted.
 
-
-def timing(folder: Path, arms: list[str]) -> dict:
-    """One question at a time, the arms in turns, after one that is not counted.
-
-    It follows scoring, so the images are already encoded. That takes every arm the same time.
+    Run it after scoring, which encodes the images. That takes every arm the same time.
     """
     rows, passes = {arm: [] for arm in arms}, []
     with ExitStack() as stack:
         agents = {arm: stack.enter_context(Agent.from_settings(settings_of(folder, arm))) for arm in arms}
         for agent in agents.values():
             agent.policy.model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
-        for task in islice(open_dataset(str(folder / "detail")), TIMED_ITEMS + 1):
+        for task in islice(open_dataset(folder / "test.jsonl"), TIMED_ITEMS + 1):
             for arm, agent in agents.items():
                 passes.clear()
                 rows[arm].append((agent.ask(task.question, task.images).usage.seconds, len(passes)))
-        return {
-            arm: {
-                "seconds": [round(seconds, 2) for seconds, _ in rows[arm][1:]],
-                "passes": statistics.fmean(count for _, count in rows[arm][1:]),
-                "merged": not any("lora_" in name for name, _ in agent.policy.model.named_parameters()),
-            }
-            for arm, agent in agents.items()
+    return {
+        arm: {
+            "seconds": round(statistics.fmean(seconds for seconds, _ in rows[arm][1:]), 2),
+            "passes": statistics.fmean(count for _, count in rows[arm][1:]),
         }
+        for arm in arms
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the data, the adapters and the scores")
+    parser.add_argument("folder", type=Path, help="for the demonstrations, the adapters and the scores")
+    parser.add_argument("--data", type=Path, required=True, help="as docs/starter.md lays it out")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    names = [*ARMS, "starter", *(f"{arm}+{each}" for arm in ARMS[2:] for each in INTERVENTIONS)]
-    parser.add_argument("--arms", nargs="+", choices=names, default=names, metavar="ARM[+INTERVENTION]")
-    parser.add_argument("--split", choices=("validation", "test"), default="test")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    folder, arms, result = options.folder.resolve(), [arm for arm in options.arms if arm in ARMS], {}
-    prepare(folder)
-    for arm in arms if "train" in options.parts else ():
-        train(folder, arm)
+    folder, result = options.folder.resolve(), {}
+    write_splits(folder, options.data.resolve())
     with shared_features(folder / "features"):
+        if "train" in options.parts:
+            collect(folder)
+            for arm in ARMS:
+                train(folder, arm)
         if "score" in options.parts:
-            result["scores"] = score(folder, options.arms, options.split)
+            result |= score(folder)
         if "timing" in options.parts:
-            result["timing"] = timing(folder, arms)
+            result["timing"] = timing(folder, ARMS)
     print(json.dumps(result, indent=None if options.json else 1))
 
 

@@ -172,7 +172,7 @@ def test_a_training_run_is_known_as_the_same_and_keeps_its_examples_and_features
     folder = begin_training()
     assert folder.finished
     (row,) = read_shards(sorted(folder.examples.glob("training/*.arrow")))
-    assert len(row["input_ids"]) == len(row["labels"]) and row["words"]
+    assert len(row["input_ids"]) == len(row["labels"]) > 0
 
     (view,), (stored,), tower = row["views"], Path("cache").glob("features-1/*"), nn.Identity()
     tower.device = "cpu"

@@ -85,6 +85,10 @@ class SftRun:
         collator = partial(collate, pad_id=encoder.end_of_turn)
         return FeatureTrainer(model, self.config, data_collator=collator, **options)
 
+    def own_facts(self) -> dict[str, object]:
+        """Return what else must be the same for a run to resume."""
+        return {}
+
     def _begin(self, stack: ExitStack) -> dict[str, int] | None:
         """Hold the folder, and count the rows. None if there is nothing left to do."""
         self.folder.check_usable()
@@ -93,7 +97,8 @@ class SftRun:
         model = {key: self.checkpoint.fingerprint[key] for key in ("revision", "dtype")}
         if adapter := self.checkpoint.fingerprint["adapter"]:
             model["adapter"] = adapter["revision"]
-        self.folder.begin(self.recipe, self.profile, model=model, data=data, processes=self.config.world_size)
+        facts = {"model": model, "data": data, "processes": self.config.world_size}
+        self.folder.begin(self.recipe, self.profile, **facts, **self.own_facts())
         if self.folder.finished:
             log.info("%s is already trained.", self.folder.path)
             return None

@@ -104,18 +104,20 @@ class LatentMode:
                 cosines, tokens = self._nearest(torch.stack([trace.embeddings[place] for place in places]))
                 reading, similarity = decode(tokens.tolist()), round(float(cosines.mean()), 3)
             ending: Exit = next(exits, "cut_off")
-            intervention = self._rules.intervene
-            donor = self._donor(trace, opened + 1).words if intervention == "swap" else None
-            spans.append(LatentSpan(reading, len(places), ending, similarity, intervention, donor))
+            donor, intervention = self._donor(trace, opened + 1), self._rules.intervene
+            if intervention == "swap" and not donor:
+                intervention = None
+            words = donor.words if donor else None
+            spans.append(LatentSpan(reading, len(places), ending, similarity, intervention, words))
         return tuple(spans)
 
     def _extend(self, trace: TokenTrace, latent: torch.Tensor, wants_to_close: bool) -> Exit | None:
         rules, end = self._rules, len(trace.ids)
         start = next(place for place in range(end, 0, -1) if trace.ids[place - 1] == self.ids.open_id)
         steps, most = end - start, rules.max_steps
-        if rules.intervene == "swap":
-            donor = self._donor(trace, start).latents
-            latent, most, wants_to_close = donor[steps % len(donor)], min(most, len(donor)), False
+        if donor := self._donor(trace, start):
+            given = donor.latents
+            latent, most, wants_to_close = given[steps % len(given)], min(most, len(given)), False
         natural = wants_to_close and steps >= rules.min_steps
         if not natural and steps < most:
             trace.feed(self.ids.slot_id, latent)
@@ -127,7 +129,10 @@ class LatentMode:
         trace.read([self.ids.close_id])
         return "natural" if natural else "forced"
 
-    def _donor(self, trace: TokenTrace, start: int) -> Donor:
+    def _donor(self, trace: TokenTrace, start: int) -> Donor | None:
+        """Donors are first spans. In a later one's place they would do harm even if they said nothing."""
+        if self._rules.intervene != "swap" or self.ids.close_id in trace.ids[:start]:
+            return None
         return _dice(trace, start).choice(self._donors)
 
     def _cosines(self, latents: torch.Tensor) -> torch.Tensor:

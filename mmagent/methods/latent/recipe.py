@@ -31,6 +31,16 @@ class Latent:
     joint_learning_rate: _Rate = 5e-5
     span_weight: Weight = 0.0
     passes: Annotated[int, Field(ge=2, le=64)] = 2
+    distill_weight: Weight = 0.0
+
+    def size_at(self, step: int, steps: int) -> int:
+        """Return the words in a latent step at update `step` of the `steps` in stage 1.
+
+        It is one for the first half. In the second it doubles at equal intervals, up to `compress`.
+        """
+        doublings = (self.compress - 1).bit_length()
+        done = 0 if 2 * step < steps else 1 + (2 * step - steps) * doublings // max(1, steps)
+        return min(1 << done, self.compress)
 
 
 @with_config(EXACT_KEYS)
@@ -41,7 +51,7 @@ class LatentRecipe(Recipe):
     stage = "latent"
     folder = Path(__file__).with_name("recipes")
     card_figures = {"Last text loss": "text_loss", "Last link loss": "link_loss"}
-    after_tokenising = Recipe.after_tokenising + r"|latent\.(?!hide|min_tokens|compress)"
+    after_tokenising = Recipe.after_tokenising + r"|latent\.(?!hide|min_tokens)"
 
     lora: Lora = Lora()
     latent: Latent = Latent()

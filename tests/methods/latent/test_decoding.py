@@ -157,7 +157,11 @@ def first_span(folder, **options):
     with load(folder, latent_min=4, latent_max=4, **options) as agent:
         trace, replies = play(agent.policy)
         assert_equals_a_full_pass(agent.policy.model, trace)
-        assert {span.intervention for span in spans_of(replies)} <= {options.get("intervene")}
+        marks, asked = [span.intervention for span in spans_of(replies)], options.get("intervene")
+        if asked == "swap":
+            assert len(marks) > 1 and marks == ["swap"] + [None] * (len(marks) - 1)
+        else:
+            assert set(marks) <= {asked}
         for span in spans_of(replies):
             if span.intervention == "swap" and span.exit != "cut_off":
                 assert f'from an item that thought "In {span.steps} steps."' in span.describe()

@@ -10,6 +10,8 @@ from mmagent.backends.local.tokens import TokenTrace
 from mmagent.methods.latent.link import DONORS, WEIGHTS, HybridLink, load_donors
 from mmagent.methods.latent.recipe import LatentRecipe, load_latent_recipe
 from mmagent.methods.latent.span import LatentSpan
+from mmagent.methods.latent.training.batches import MarkedRows
+from mmagent.methods.latent.training.objective import Objective
 from mmagent.methods.latent.training.run import train_latent
 from mmagent.methods.latent.training.trainer import LatentTrainer
 from mmagent.training.data.demonstration import transcript
@@ -68,19 +70,75 @@ def test_enough_passes_train_on_what_an_unrolled_span_gives(tiny_model, data, tm
         model, encoder = agent.policy.model, agent.policy.encoder
         for number, row in enumerate(rows(out)):
             text = tokenize(transcript(Trajectory.load(data / str(number)), agent.profile), encoder)
-            words, restored = iter(row["words"]), []
-            for token in row["input_ids"]:
-                restored += next(words) if token == ids.slot_id else [token] * (token not in ids.anchor_ids)
+            restored = [token for token in row["input_ids"] if token not in ids.anchor_ids]
             assert encoder.decode(restored) == encoder.decode(text.ids)
 
-            scored = [label not in (-100, ids.slot_id) for label in row["labels"]]
-            trace = TokenTrace(row["input_ids"], scored, images=text.images)
+            batch = MarkedRows([row], ids, -1).compressed(8)
+            tokens, labels = (
+                batch[name][batch["input_ids"] != -1].tolist() for name in ("input_ids", "labels")
+            )
+            scored = [label not in (-100, ids.slot_id) for label in labels]
+            trace = TokenTrace(tokens, scored, images=text.images)
             for place in (place for place, token in enumerate(trace.ids) if token == ids.slot_id):
                 trace.embeddings[place] = link(full_pass(model, trace)[1][place - 1])
             counts = 1 + (torch.tensor(trace.ids)[torch.tensor(scored)] == ids.close_id)
             surprise -= (full_pass(model, trace)[0] * counts).sum()
             weight += counts.sum()
     assert logged(out, "text_loss") == [pytest.approx(float(surprise / weight), abs=1e-4)]
+
+
+def test_compression_doubles_by_stages_before_the_link_takes_over(tiny_model, data, tmp_path, monkeypatch):
+    sizes, cross_entropy = [], Objective.cross_entropy
+
+    def watched(objective, batch, *arguments):
+        sizes.append(int((batch["words"] != -100).sum(1).max()))
+        return cross_entropy(objective, batch, *arguments)
+
+    monkeypatch.setattr(Objective, "cross_entropy", watched)
+    options = ["trainer.max_steps=8", "latent.format_share=0.75", "latent.compress=6"]
+    out = train(tiny_model("qwen3_vl"), data, tmp_path / "out", *options)
+    assert sizes == [1, 1, 1, 2, 4, 6, 6, 6]
+    assert len(logged(out, "link_loss")) == 2
+    assert HybridLink.load(out).config.max_steps == 3  # 17 bytes, at the last size
+
+    record = json.loads((out / "training.json").read_text())
+    del record["compression"]  # as 0.1.0 wrote it, which compressed from the first step
+    (out / "training.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="compression"):
+        train(tiny_model("qwen3_vl"), data, out, *options)
+
+
+def test_each_donor_of_a_batch_has_its_own_first_span(tiny_model, data, tmp_path):
+    options = ["trainer.max_steps=1", "latent.compress=4", "trainer.per_device_train_batch_size=2"]
+    donors = load_donors(train(tiny_model("qwen3_vl"), data, tmp_path, *options), 32)
+    assert {donor.words: len(donor.latents) for donor in donors} == {
+        "It is low down.": 4,
+        "Aha. I see a cat.": 5,
+    }
+
+
+def test_there_is_nothing_to_distil_where_each_step_is_its_own_word(tiny_model, data, tmp_path, monkeypatch):
+    """The link's outputs are replaced by the true words, so any distance is between the wrong places."""
+    monkeypatch.setattr(Objective, "latents", lambda objective, batch, _: objective.embed(batch["words"]))
+    options = ["trainer.max_steps=1", "latent.distill_weight=1", "trainer.per_device_train_batch_size=2"]
+    out = train(tiny_model("qwen3_vl"), data, tmp_path, *options)
+    assert logged(out, "distillation_loss") == [pytest.approx(0, abs=1e-4)]
+
+
+def test_distillation_draws_the_states_after_a_span_towards_those_after_its_words(tiny_model, data, tmp_path):
+    options = ["trainer.max_steps=8", "latent.format_share=0", "latent.compress=4"]
+    options += ["trainer.gradient_checkpointing=true", "trainer.learning_rate=3e-3"]
+    weak, strong = (
+        logged(
+            train(
+                tiny_model("qwen3_vl"), data, tmp_path / weight, *options, f"latent.distill_weight={weight}"
+            ),
+            "distillation_loss",
+        )
+        for weight in ("0.001", "100")
+    )
+    assert weak[0] == pytest.approx(strong[0])
+    assert strong[-1] < 0.9 * min(strong[0], weak[-1])
 
 
 def test_a_trained_model_thinks_in_latent_steps_and_still_does_when_merged(tiny_model, data, tmp_path):

@@ -1,6 +1,6 @@
 """The losses of the three stages. Positions are picked by masks, so every tensor is in reading order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,8 +33,10 @@ class Objective:
         length: torch.Tensor = rows.norm(dim=-1).sum(1) / present.sum(1)
         return functional.normalize(rows.sum(1), dim=-1) * length[:, None]
 
-    def states(self, wrapped: Any, batch: Batch, slots: torch.Tensor) -> torch.Tensor:
-        """Return the last hidden states [rows, length, width], with `slots` as the latent steps' inputs."""
+    def states(
+        self, wrapped: Any, batch: Batch, slots: torch.Tensor, *, every_layer: bool = False
+    ) -> list[torch.Tensor]:
+        """Return the last layer's states [rows, length, width], or every layer's, with `slots` as inputs."""
         ids, config = batch["input_ids"], self.link.config
         kept: list[torch.Tensor] = []
         special = torch.isin(ids, ids.new_tensor([*config.anchor_ids, config.slot_id]))
@@ -44,12 +46,13 @@ class Objective:
         inputs = self.vision.inputs(batch, ids.device)
 
         def keep(module: object, inputs: object, output: Any) -> None:
-            kept.append(output.last_hidden_state)
-            output.last_hidden_state = kept[0][:1, :1]  # DDP needs the whole model called, but not its head
+            kept.extend([*(output.hidden_states or ())[1:-1], output.last_hidden_state])
+            # DDP needs the whole model called, but not its head.
+            output.last_hidden_state, output.hidden_states = kept[-1][:1, :1], None
 
         with self.model.model.register_forward_hook(keep), substituted(self.model, special, vectors):
-            wrapped(**inputs, shift_labels=ids[:1, :1], fused_lm_head=True)
-        return kept[0]
+            wrapped(**inputs, shift_labels=ids[:1, :1], fused_lm_head=True, output_hidden_states=every_layer)
+        return kept
 
     def latents(self, batch: Batch, states: torch.Tensor) -> torch.Tensor:
         """Return the vector that the link would feed each slot."""
@@ -57,15 +60,14 @@ class Objective:
         latents: torch.Tensor = self.link(states[:, :-1][before_a_slot])
         return latents
 
-    def pairs(
-        self, batch: Batch, states: torch.Tensor, words: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def pairs(self, batch: Batch, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Return the states that feed the link, the inputs that should follow, and which end a span."""
-        following, config = batch["input_ids"][:, 1:], self.link.config
-        feeds = (following == config.slot_id) | (following == config.close_id)
-        ends = following[feeds] == config.close_id
+        ids, config = batch["input_ids"], self.link.config
+        is_slot = ids == config.slot_id
+        feeds = is_slot[:, :-1] | is_slot[:, 1:]
+        ends = ids[:, 1:][feeds] == config.close_id
         close = self.link.input_anchors[1].detach().expand(len(ends), -1)
-        return states[:, :-1][feeds], close.masked_scatter(~ends[:, None], self.embed(words)), ends
+        return states[:, :-1][feeds], close.masked_scatter(~ends[:, None], self.embed(batch["words"])), ends
 
     def link_loss(self, states: torch.Tensor, targets: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
         """Return the link's mean loss over all steps, plus its mean over those that end a span."""
@@ -74,6 +76,19 @@ class Objective:
         losses = losses + _SQUARED_ERROR_WEIGHT * (latents - targets).square().mean(-1)
         loss: torch.Tensor = losses.sum() / max(1, len(losses)) + losses[ends].sum() / ends.sum().clamp(min=1)
         return loss
+
+    def distillation_loss(self, batch: Batch, layers: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Return how far the states after latent steps are from those after the words that they stand for.
+
+        The second half of `batch` is the first as text. Its states are the targets, wherever the model
+        writes outside a span. The distance is L1, in each layer's standard deviations.
+        """
+        ids, config = batch["input_ids"][:, :-1], self.link.config
+        in_span = (ids == config.open_id).cumsum(1) > (ids == config.close_id).cumsum(1)
+        places = ((batch["labels"][:, 1:] != IGNORED) & ~in_span).nonzero(as_tuple=True)
+        student, teacher = torch.stack([layer[places] for layer in layers]).float().chunk(2, dim=1)
+        teacher = teacher.detach()  # [layers, places, width]
+        return ((student - teacher).abs().mean((1, 2)) / teacher.std((1, 2))).mean()
 
     def cross_entropy(
         self, batch: Batch, states: torch.Tensor, span_weight: float, close_weight: float

@@ -10,7 +10,8 @@ from transformers import set_seed
 
 from mmagent.backends.local.tokens import ChatEncoder
 from mmagent.methods.latent.recipe import LatentRecipe
-from mmagent.methods.latent.training.examples import MixedWriter, collate_mixed
+from mmagent.methods.latent.training.batches import collate_marked
+from mmagent.methods.latent.training.examples import MixedWriter
 from mmagent.methods.latent.training.start import new_link, spare_ids
 from mmagent.methods.latent.training.trainer import LatentTrainer
 from mmagent.training.processes import by_first_process
@@ -30,6 +31,9 @@ def train_latent(recipe: LatentRecipe, progress: Progress | None = None) -> Path
 class _LatentRun(SftRun):
     recipe: LatentRecipe
 
+    def own_facts(self) -> dict[str, object]:
+        return {"compression": "by stages"} if self.recipe.latent.compress > 1 else {}
+
     def writer(self, model: Any, encoder: ChatEncoder, vision: FrozenVision) -> MixedWriter:
         if not self.recipe.load_in_4bit:
             model.to(self.config.device)  # conversion runs it, before the trainer would move it
@@ -40,13 +44,13 @@ class _LatentRun(SftRun):
         table, latent = options["train_dataset"], self.recipe.latent
         by_first_process(self.config, partial(_show_marked, table, self.folder.examples / MARKED))
         set_seed(self.config.seed)
-        rows = table.select_columns(["input_ids", "words"])
+        link = new_link(model, spare_ids(model, encoder.tokenizer), table["input_ids"], latent.compress)
         return LatentTrainer(
             model,
             self.config,
-            link=new_link(model, spare_ids(model, encoder.tokenizer), rows),
+            link=link,
             latent=latent,
-            data_collator=partial(collate_mixed, pad_id=encoder.end_of_turn, compress=latent.compress),
+            data_collator=partial(collate_marked, config=link.config, pad_id=encoder.end_of_turn),
             **options,
         )
 

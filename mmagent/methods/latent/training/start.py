@@ -1,8 +1,7 @@
 """Initialise a new link for a model, so that a short run has little to unlearn."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch.nn.functional import normalize
 
 from mmagent.errors import InputError
 from mmagent.methods.latent.link import HybridLink, LinkConfig
+from mmagent.methods.latent.training.batches import spans_of
 
 
 def spare_ids(model: Any, tokenizer: Any) -> LinkConfig:
@@ -30,18 +30,13 @@ def spare_ids(model: Any, tokenizer: Any) -> LinkConfig:
 
 
 @torch.no_grad()
-def new_link(model: Any, config: LinkConfig, rows: Iterable[Mapping[str, Any]]) -> HybridLink:
+def new_link(model: Any, config: LinkConfig, rows: Iterable[Sequence[int]], compress: int) -> HybridLink:
     """Make a link with the span bounds of `rows`. Each anchor starts near the tokens that it displaces."""
     lengths, neighbours = [], []
-    for row in rows:
-        ids, words, place = row["input_ids"], iter(row["words"]), 0
-        for token, run in groupby(ids):
-            length = len(list(run))
-            if token == config.slot_id:
-                span = [word for _ in range(length) for word in next(words)]
-                lengths.append(length)
-                neighbours.append([[ids[place - 2], span[-1]], [span[0], ids[place + length + 1]]])
-            place += length
+    for ids in rows:
+        for span in spans_of(ids, config):
+            lengths.append(len(span[::compress]))
+            neighbours.append([[ids[span.start - 2], ids[span[-1]]], [ids[span.start], ids[span.stop + 1]]])
     if not lengths:
         raise InputError("no thought in the data went latent; raise latent.hide, or lower latent.min_tokens")
     link = HybridLink(replace(config, min_steps=min(lengths), max_steps=max(lengths)))

@@ -11,6 +11,7 @@ import torch
 from mmagent.errors import InputError
 from mmagent.methods.latent.link import Donor, HybridLink, save_donors
 from mmagent.methods.latent.recipe import Latent
+from mmagent.methods.latent.training.batches import MarkedRows, spans_of
 from mmagent.methods.latent.training.objective import Batch, Objective
 from mmagent.training.batches import IGNORED
 from mmagent.training.processes import by_first_process
@@ -69,19 +70,30 @@ class LatentTrainer(FeatureTrainer):
         return super().training_step(*arguments, **options)  # type: ignore[no-untyped-call]
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
-        objective, words = self._objective, inputs["words"]
+        objective, latent, marked = self._objective, self._latent, inputs["marked"]
         # Evaluation follows the step that it judges.
-        conditioned = self.state.global_step - (not self.model.training) >= self._format_steps
-        slots = self._own_latents(model, inputs, self._latent.passes - 1 if conditioned else 0)
-        states = objective.states(model, inputs, slots)
-        weights = (self._latent.span_weight, _CLOSE_WEIGHT) if conditioned else (1.0, 1.0)
-        text_loss = objective.cross_entropy(inputs, states, *weights)
-        link_loss = objective.link_loss(*objective.pairs(inputs, states, words))
+        step = self.state.global_step - (not self.model.training)
+        conditioned = step >= self._format_steps
+        size = latent.compress if conditioned else latent.size_at(step, self._format_steps)
+        distills = latent.distill_weight > 0 and (conditioned or size > 1)
+        batch = self._batch(marked, size)
+        slots = self._own_latents(model, batch, latent.passes - 1 if conditioned else 0)
+        if distills:
+            batch = self._batch(marked, size, then_as_text=True)
+        layers = objective.states(model, batch, slots, every_layer=distills)
+        weights = (latent.span_weight, _CLOSE_WEIGHT) if conditioned else (1.0, 1.0)
+        text_loss = objective.cross_entropy(batch, layers[-1], *weights)
+        link_loss = objective.link_loss(*objective.pairs(batch, layers[-1]))
+        loss = text_loss + conditioned * link_loss  # DDP wants a gradient for each parameter, if only zero
         metrics = self._metrics["train" if self.model.training else "eval"]
         metrics["text_loss"].append(text_loss.item())
-        if conditioned and len(words):  # a batch with no span has no link loss, and not a perfect one
+        if conditioned and len(slots):  # a batch with no span has no link loss, and not a perfect one
             metrics["link_loss"].append(link_loss.item())
-        return text_loss + conditioned * link_loss  # DDP wants a gradient for each parameter, if only zero
+        if distills:
+            distillation_loss = objective.distillation_loss(batch, layers)
+            metrics["distillation_loss"].append(distillation_loss.item())
+            loss = loss + latent.distill_weight * distillation_loss
+        return loss
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         super().save_model(output_dir, _internal_call)
@@ -91,17 +103,24 @@ class LatentTrainer(FeatureTrainer):
             if not _internal_call:  # a checkpoint can do without them
                 save_donors(folder, self._donors())
 
+    def _batch(self, marked: MarkedRows, size: int, *, then_as_text: bool = False) -> Batch:
+        """Compress the rows, and move them to the model's device."""
+        batch: Batch = self._prepare_inputs(marked.compressed(size, then_as_text=then_as_text))
+        return batch
+
     def _own_latents(self, model: Any, batch: Batch, passes: int) -> torch.Tensor:
         """Return the slots' inputs after `passes` of feeding the link's outputs back in.
 
-        Only the last pass keeps its gradient.
+        Each pass frees one more slot of a row from the true words, so a row needs no more than it has slots.
+        Only the last keeps its gradient. The others bypass DDP, since processes differ in how many they make.
         """
-        objective, early = self._objective, batch["early"]
+        objective = self._objective
         slots = objective.embed(batch["words"])
-        for passes_left in reversed(range(passes)):
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not passes_left):
-                slots = objective.latents(early, objective.states(model, early, slots))
-        return slots
+        most_slots = int((batch["input_ids"] == self._link.config.slot_id).sum(1).max())
+        with torch.no_grad():
+            for _ in range(min(passes, most_slots) - 1):
+                slots = objective.latents(batch, objective.states(self.model, batch, slots)[-1])
+        return objective.latents(batch, objective.states(model, batch, slots)[-1]) if passes else slots
 
     def _fit_link(self) -> dict[str, torch.Tensor]:
         """Run stage 2. The model is frozen, so its states are computed once and serve every update."""
@@ -128,11 +147,11 @@ class LatentTrainer(FeatureTrainer):
     def _link_pairs(self) -> list[torch.Tensor]:
         log.info("Stage 2: reading the data once, to fit the link.")
         objective, pairs, count = self._objective, [], 0
-        for batch in self._rows_with_spans():
-            early, words = batch["early"], batch["words"]
-            states = objective.states(self.model, early, objective.embed(words))
-            pairs.append(objective.pairs(early, states, words))
-            count += len(words)
+        for marked in self._rows_with_spans():
+            batch = self._batch(marked, self._latent.compress)
+            [states] = objective.states(self.model, batch, objective.embed(batch["words"]))
+            pairs.append(objective.pairs(batch, states))
+            count += len(batch["words"])
             if count >= _PAIRS_KEPT:
                 break
         return [torch.cat(column) for column in zip(*pairs, strict=True)]
@@ -141,20 +160,26 @@ class LatentTrainer(FeatureTrainer):
     def _donors(self) -> list[Donor]:
         """Return the first span of each of a few rows, for the interventions."""
         donors, config = [], self._link.config
-        for batch in islice(self._rows_with_spans(), _DONORS):
-            ids = batch["input_ids"][0].tolist()
-            steps = ids.index(config.close_id) - ids.index(config.open_id) - 1
-            latents = self._own_latents(self.model, batch, min(steps, _DONOR_PASSES))[:steps]
-            words = batch["words"][:steps]
-            donors.append(Donor(self._tokenizer.decode(words[words != IGNORED].tolist()), latents))
+        for marked in self._rows_with_spans(_DONORS):
+            batch = self._batch(marked, self._latent.compress)
+            spans = [spans_of(ids, config) for ids in batch["input_ids"].tolist()]
+            passes = min(max(len(row[0]) for row in spans), _DONOR_PASSES)
+            latents, first = self._own_latents(self.model, batch, passes), 0
+            for row in spans:
+                steps = slice(first, first + len(row[0]))
+                words = batch["words"][steps]
+                donors.append(Donor(self._tokenizer.decode(words[words != IGNORED].tolist()), latents[steps]))
+                first += sum(map(len, row))
         return donors
 
-    def _rows_with_spans(self) -> Iterator[Batch]:
-        """Yield one-row batches that hold a span, in a random order, with the model's dropout off."""
+    def _rows_with_spans(self, most: int | None = None) -> Iterator[MarkedRows]:
+        """Yield batches of the rows that hold a span, in a random order, with the model's dropout off."""
         self.model.eval()
         table: Any = self.train_dataset
-        rows = table.shuffle(self.args.seed, keep_in_memory=True)
-        return (self._prepare_inputs(self.data_collator([row])) for row in rows if row["words"])
+        shuffled = table.shuffle(self.args.seed, keep_in_memory=True)
+        rows = islice((row for row in shuffled if self._link.config.open_id in row["input_ids"]), most)
+        while chosen := list(islice(rows, self.args.per_device_train_batch_size)):
+            yield self.data_collator(chosen)["marked"]
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         super()._load_from_checkpoint(resume_from_checkpoint, model)
