@@ -1,7 +1,7 @@
 """Latent reasoning on real SmolVLM-256M, beside text and no thought. Run it again to resume.
 
 Every arm is trained from the untuned model, for as many updates on the same demonstrations, which read
-scanned receipts and street photos. A latent arm's update is dearer. Only the timing needs idle cores.
+scanned receipts and street photos. The latent arm's update is dearer. Only the timing needs idle cores.
 """
 
 import argparse
@@ -39,8 +39,16 @@ from mmagent.trajectory import FILE_NAME, read_record
 
 BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PARTS = ("train", "score", "timing")
-LATENT_ARMS = {"staged": ["latent.distill_weight=0"], "distilled": ["latent.distill_weight=1"]}
-ARMS = ("text", *LATENT_ARMS, "no_thought")
+ARMS = ("text", "latent", "no_thought")
+RECIPE = (
+    *("vary_tools=false", "trainer.learning_rate=6e-4", "latent.compress=8", "latent.min_tokens=4"),
+    *(
+        "latent.format_share=0.6",
+        "latent.passes=8",
+        "latent.link_steps=1000",
+        "latent.joint_learning_rate=3e-4",
+    ),
+)
 FIELDS = ("total", "date", "company")
 TRAINING_PLACES, TIMED_ITEMS = 134, 20
 CROP_ONLY = Settings(tools=("crop",))
@@ -57,8 +65,7 @@ def write_splits(folder: Path, data: Path) -> None:
         lines = (folder / f"tables/{name}.jsonl").read_text().splitlines()
         return [row for row in map(json.loads, lines) if row["category"] in kinds]
 
-    validation = rows("rl-validation", *FIELDS, "place")
-    held = {row["image"] for row in validation}
+    held = {row["image"] for row in rows("rl-validation", "place")}
     streets = [each for each in sources.streets(data, "train") if str(each.image) not in held]
     places = [row for row in street_questions(streets, "train") if row["category"] == "place"]
     test = [
@@ -66,7 +73,6 @@ def write_splits(folder: Path, data: Path) -> None:
     ]
     test += [row | {"category": "streets"} for row in rows("test-streets", "place")[: SAMPLES["streets"]]]
     write_rows(folder / "train.jsonl", rows("rl", *FIELDS) + places[:TRAINING_PLACES])
-    write_rows(folder / "validation.jsonl", validation)
     write_rows(folder / "test.jsonl", Random(0).sample(test, len(test)))  # so that the timed items have both
 
 
@@ -83,10 +89,10 @@ def collect(folder: Path) -> None:
 
 def train(folder: Path, arm: str) -> None:
     data = folder / ("bare_traces" if arm == "no_thought" else "traces")
-    options = ["vary_tools=false", f"profile={ONE_VIEW}", *LATENT_ARMS.get(arm, ())]
+    options = [*RECIPE, f"profile={ONE_VIEW}"]
     recipe = load_latent_recipe("smolvlm-cpu", options, model=BASE, data=str(data), out=str(folder / arm))
     with show_progress() as progress:
-        if arm in LATENT_ARMS:
+        if arm == "latent":
             train_latent(recipe, progress)
         else:
             keys = {key: value for key, value in asdict(recipe).items() if key != "latent"}
@@ -98,10 +104,10 @@ def settings_of(folder: Path, arm: str, intervene: str | None = None) -> Setting
     return CROP_ONLY.with_options(adapter=str(folder / arm), **options)
 
 
-def attempt(folder: Path, split: str, arm: str, intervene: str | None = None) -> Run:
-    out = folder / "scores" / split / (f"{arm}-{intervene}" if intervene else arm)
+def attempt(folder: Path, arm: str, intervene: str | None = None) -> Run:
+    out = folder / "scores" / (f"{arm}-{intervene}" if intervene else arm)
     with show_progress() as progress:
-        data = open_dataset(folder / f"{split}.jsonl")
+        data = open_dataset(folder / "test.jsonl")
         return evaluate(settings_of(folder, arm, intervene), data, out, progress=progress)
 
 
@@ -160,28 +166,23 @@ def change(folder: Path, run: Run, baseline: Run) -> dict:
 
 
 def score(folder: Path) -> dict:
-    """Choose a latent arm on validation, and set it beside the others on the test items."""
     tokenizer = AutoTokenizer.from_pretrained(BASE)
 
     def describe(run: Run) -> dict:
         return figures(run, lambda text: len(tokenizer.tokenize(text)))
 
-    validation = {arm: describe(attempt(folder, "validation", arm)) for arm in LATENT_ARMS}
-    chosen = max(validation, key=lambda arm: validation[arm]["right"])
-    runs = {arm: attempt(folder, "test", arm) for arm in ARMS}
+    runs = {arm: attempt(folder, arm) for arm in ARMS}
     test = {
         arm: describe(run) | {"less_text": change(folder, run, runs["text"])} for arm, run in runs.items()
     }
-    swapped = attempt(folder, "test", chosen, "swap")
+    swapped = attempt(folder, "latent", "swap")
     swap = {
-        "less_own": change(folder, swapped, runs[chosen]),
-        "crops": crops_after_a_swap(runs[chosen], swapped),
+        "less_own": change(folder, swapped, runs["latent"]),
+        "crops": crops_after_a_swap(runs["latent"], swapped),
     }
     return {
-        "points_below_text": round(-100 * test[chosen]["less_text"]["all"]["difference"], 1),
-        "step_share": round(test[chosen]["reasoning_steps"] / test["text"]["reasoning_steps"], 3),
-        "chosen": chosen,
-        "validation": validation,
+        "points_below_text": round(-100 * test["latent"]["less_text"]["all"]["difference"], 1),
+        "step_share": round(test["latent"]["reasoning_steps"] / test["text"]["reasoning_steps"], 3),
         "test": test,
         "swap": describe(swapped) | swap,
     }

@@ -31,7 +31,6 @@ class Latent:
     joint_learning_rate: _Rate = 5e-5
     span_weight: Weight = 0.0
     passes: Annotated[int, Field(ge=2, le=64)] = 2
-    distill_weight: Weight = 0.0
 
     def size_at(self, step: int, steps: int) -> int:
         """Return the words in a latent step at update `step` of the `steps` in stage 1.

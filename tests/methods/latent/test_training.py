@@ -117,30 +117,6 @@ def test_each_donor_of_a_batch_has_its_own_first_span(tiny_model, data, tmp_path
     }
 
 
-def test_there_is_nothing_to_distil_where_each_step_is_its_own_word(tiny_model, data, tmp_path, monkeypatch):
-    """The link's outputs are replaced by the true words, so any distance is between the wrong places."""
-    monkeypatch.setattr(Objective, "latents", lambda objective, batch, _: objective.embed(batch["words"]))
-    options = ["trainer.max_steps=1", "latent.distill_weight=1", "trainer.per_device_train_batch_size=2"]
-    out = train(tiny_model("qwen3_vl"), data, tmp_path, *options)
-    assert logged(out, "distillation_loss") == [pytest.approx(0, abs=1e-4)]
-
-
-def test_distillation_draws_the_states_after_a_span_towards_those_after_its_words(tiny_model, data, tmp_path):
-    options = ["trainer.max_steps=8", "latent.format_share=0", "latent.compress=4"]
-    options += ["trainer.gradient_checkpointing=true", "trainer.learning_rate=3e-3"]
-    weak, strong = (
-        logged(
-            train(
-                tiny_model("qwen3_vl"), data, tmp_path / weight, *options, f"latent.distill_weight={weight}"
-            ),
-            "distillation_loss",
-        )
-        for weight in ("0.001", "100")
-    )
-    assert weak[0] == pytest.approx(strong[0])
-    assert strong[-1] < 0.9 * min(strong[0], weak[-1])
-
-
 def test_a_trained_model_thinks_in_latent_steps_and_still_does_when_merged(tiny_model, data, tmp_path):
     options = ["trainer.max_steps=80", "latent.link_steps=150", "latent.link_learning_rate=0.02"]
     options += ["latent.compress=4", "latent.passes=3", "latent.format_share=0.75"]

@@ -30,14 +30,11 @@ class MarkedRows:
     config: LinkConfig
     pad_id: int
 
-    def compressed(self, size: int, *, then_as_text: bool = False) -> dict[str, Any]:
-        """Collate the rows with a slot for each `size` words, which are under `words` as [slots, size].
-
-        With `then_as_text`, the same rows follow with their words, so that one pass reads both.
-        """
+    def compressed(self, size: int) -> dict[str, Any]:
+        """Collate the rows with a slot for each `size` words, which are under `words` as [slots, size]."""
         rows, steps = zip(*(self._with_slots(row, size) for row in self.rows), strict=True)
         words = [[*step, *[IGNORED] * (size - len(step))] for row in steps for step in row]
-        batch = collate([*rows, *self.rows] if then_as_text else rows, self.pad_id)
+        batch = collate(rows, self.pad_id)
         return batch | {"words": torch.tensor(words, dtype=torch.long).view(-1, size)}
 
     def _with_slots(self, row: Row, size: int) -> tuple[Row, list[list[int]]]:

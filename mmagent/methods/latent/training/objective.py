@@ -1,6 +1,6 @@
 """The losses of the three stages. Positions are picked by masks, so every tensor is in reading order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,10 +33,8 @@ class Objective:
         length: torch.Tensor = rows.norm(dim=-1).sum(1) / present.sum(1)
         return functional.normalize(rows.sum(1), dim=-1) * length[:, None]
 
-    def states(
-        self, wrapped: Any, batch: Batch, slots: torch.Tensor, *, every_layer: bool = False
-    ) -> list[torch.Tensor]:
-        """Return the last layer's states [rows, length, width], or every layer's, with `slots` as inputs."""
+    def states(self, wrapped: Any, batch: Batch, slots: torch.Tensor) -> torch.Tensor:
+        """Return the last layer's states [rows, length, width], with `slots` as inputs."""
         ids, config = batch["input_ids"], self.link.config
         kept: list[torch.Tensor] = []
         special = torch.isin(ids, ids.new_tensor([*config.anchor_ids, config.slot_id]))
@@ -46,13 +44,13 @@ class Objective:
         inputs = self.vision.inputs(batch, ids.device)
 
         def keep(module: object, inputs: object, output: Any) -> None:
-            kept.extend([*(output.hidden_states or ())[1:-1], output.last_hidden_state])
+            kept.append(output.last_hidden_state)
             # DDP needs the whole model called, but not its head.
-            output.last_hidden_state, output.hidden_states = kept[-1][:1, :1], None
+            output.last_hidden_state = output.last_hidden_state[:1, :1]
 
         with self.model.model.register_forward_hook(keep), substituted(self.model, special, vectors):
-            wrapped(**inputs, shift_labels=ids[:1, :1], fused_lm_head=True, output_hidden_states=every_layer)
-        return kept
+            wrapped(**inputs, shift_labels=ids[:1, :1], fused_lm_head=True)
+        return kept[0]
 
     def latents(self, batch: Batch, states: torch.Tensor) -> torch.Tensor:
         """Return the vector that the link would feed each slot."""
@@ -76,19 +74,6 @@ class Objective:
         losses = losses + _SQUARED_ERROR_WEIGHT * (latents - targets).square().mean(-1)
         loss: torch.Tensor = losses.sum() / max(1, len(losses)) + losses[ends].sum() / ends.sum().clamp(min=1)
         return loss
-
-    def distillation_loss(self, batch: Batch, layers: Sequence[torch.Tensor]) -> torch.Tensor:
-        """Return how far the states after latent steps are from those after the words that they stand for.
-
-        The second half of `batch` is the first as text. Its states are the targets, wherever the model
-        writes outside a span. The distance is L1, in each layer's standard deviations.
-        """
-        ids, config = batch["input_ids"][:, :-1], self.link.config
-        in_span = (ids == config.open_id).cumsum(1) > (ids == config.close_id).cumsum(1)
-        places = ((batch["labels"][:, 1:] != IGNORED) & ~in_span).nonzero(as_tuple=True)
-        student, teacher = torch.stack([layer[places] for layer in layers]).float().chunk(2, dim=1)
-        teacher = teacher.detach()  # [layers, places, width]
-        return ((student - teacher).abs().mean((1, 2)) / teacher.std((1, 2))).mean()
 
     def cross_entropy(
         self, batch: Batch, states: torch.Tensor, span_weight: float, close_weight: float

@@ -75,24 +75,17 @@ class LatentTrainer(FeatureTrainer):
         step = self.state.global_step - (not self.model.training)
         conditioned = step >= self._format_steps
         size = latent.compress if conditioned else latent.size_at(step, self._format_steps)
-        distills = latent.distill_weight > 0 and (conditioned or size > 1)
         batch = self._batch(marked, size)
         slots = self._own_latents(model, batch, latent.passes - 1 if conditioned else 0)
-        if distills:
-            batch = self._batch(marked, size, then_as_text=True)
-        layers = objective.states(model, batch, slots, every_layer=distills)
+        states = objective.states(model, batch, slots)
         weights = (latent.span_weight, _CLOSE_WEIGHT) if conditioned else (1.0, 1.0)
-        text_loss = objective.cross_entropy(batch, layers[-1], *weights)
-        link_loss = objective.link_loss(*objective.pairs(batch, layers[-1]))
+        text_loss = objective.cross_entropy(batch, states, *weights)
+        link_loss = objective.link_loss(*objective.pairs(batch, states))
         loss = text_loss + conditioned * link_loss  # DDP wants a gradient for each parameter, if only zero
         metrics = self._metrics["train" if self.model.training else "eval"]
         metrics["text_loss"].append(text_loss.item())
         if conditioned and len(slots):  # a batch with no span has no link loss, and not a perfect one
             metrics["link_loss"].append(link_loss.item())
-        if distills:
-            distillation_loss = objective.distillation_loss(batch, layers)
-            metrics["distillation_loss"].append(distillation_loss.item())
-            loss = loss + latent.distill_weight * distillation_loss
         return loss
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -103,9 +96,9 @@ class LatentTrainer(FeatureTrainer):
             if not _internal_call:  # a checkpoint can do without them
                 save_donors(folder, self._donors())
 
-    def _batch(self, marked: MarkedRows, size: int, *, then_as_text: bool = False) -> Batch:
+    def _batch(self, marked: MarkedRows, size: int) -> Batch:
         """Compress the rows, and move them to the model's device."""
-        batch: Batch = self._prepare_inputs(marked.compressed(size, then_as_text=then_as_text))
+        batch: Batch = self._prepare_inputs(marked.compressed(size))
         return batch
 
     def _own_latents(self, model: Any, batch: Batch, passes: int) -> torch.Tensor:
@@ -119,8 +112,8 @@ class LatentTrainer(FeatureTrainer):
         most_slots = int((batch["input_ids"] == self._link.config.slot_id).sum(1).max())
         with torch.no_grad():
             for _ in range(min(passes, most_slots) - 1):
-                slots = objective.latents(batch, objective.states(self.model, batch, slots)[-1])
-        return objective.latents(batch, objective.states(model, batch, slots)[-1]) if passes else slots
+                slots = objective.latents(batch, objective.states(self.model, batch, slots))
+        return objective.latents(batch, objective.states(model, batch, slots)) if passes else slots
 
     def _fit_link(self) -> dict[str, torch.Tensor]:
         """Run stage 2. The model is frozen, so its states are computed once and serve every update."""
@@ -149,7 +142,7 @@ class LatentTrainer(FeatureTrainer):
         objective, pairs, count = self._objective, [], 0
         for marked in self._rows_with_spans():
             batch = self._batch(marked, self._latent.compress)
-            [states] = objective.states(self.model, batch, objective.embed(batch["words"]))
+            states = objective.states(self.model, batch, objective.embed(batch["words"]))
             pairs.append(objective.pairs(batch, states))
             count += len(batch["words"])
             if count >= _PAIRS_KEPT:
