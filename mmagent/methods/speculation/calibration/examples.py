@@ -46,7 +46,7 @@ class Labeller:
     def __init__(self, runs: Sequence[Run], drafter: Profile, answers: bool) -> None:
         """`runs` are of the same tasks, and supply the turns to plant. `answers` is `--draft-answers`."""
         self._drafter, self._answers = drafter, answers
-        self._turns = [
+        self._turns: list[tuple[int, tuple[str, ...], str]] = [
             (record.position, record.tags, step["text"])
             for run in runs
             for record in run

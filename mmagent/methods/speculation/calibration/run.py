@@ -279,7 +279,8 @@ def _sample(dataset: Dataset, positions: Collection[int]) -> Dataset:
 
 def _without_errors(records: list[Record]) -> list[Record]:
     if failed := next((record for record in records if record.error), None):
-        raise MMAgentError(f"the thresholds are saved, but trying them failed: {failed.explanation}")
+        cause = failed.cause or failed.explanation
+        raise MMAgentError(f"the thresholds are saved, but trying them failed: {cause}")
     return records
 
 
