@@ -60,10 +60,9 @@ class Objective:
 
     def pairs(self, batch: Batch, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Return the states that feed the link, the inputs that should follow, and which end a span."""
-        ids, config = batch["input_ids"], self.link.config
-        is_slot = ids == config.slot_id
-        feeds = is_slot[:, :-1] | is_slot[:, 1:]
-        ends = ids[:, 1:][feeds] == config.close_id
+        following, config = batch["input_ids"][:, 1:], self.link.config
+        feeds = (following == config.slot_id) | (following == config.close_id)
+        ends = following[feeds] == config.close_id
         close = self.link.input_anchors[1].detach().expand(len(ends), -1)
         return states[:, :-1][feeds], close.masked_scatter(~ends[:, None], self.embed(batch["words"])), ends
 

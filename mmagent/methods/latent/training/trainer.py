@@ -81,12 +81,11 @@ class LatentTrainer(FeatureTrainer):
         weights = (latent.span_weight, _CLOSE_WEIGHT) if conditioned else (1.0, 1.0)
         text_loss = objective.cross_entropy(batch, states, *weights)
         link_loss = objective.link_loss(*objective.pairs(batch, states))
-        loss = text_loss + conditioned * link_loss  # DDP wants a gradient for each parameter, if only zero
         metrics = self._metrics["train" if self.model.training else "eval"]
         metrics["text_loss"].append(text_loss.item())
         if conditioned and len(slots):  # a batch with no span has no link loss, and not a perfect one
             metrics["link_loss"].append(link_loss.item())
-        return loss
+        return text_loss + conditioned * link_loss  # DDP wants a gradient for each parameter, if only zero
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         super().save_model(output_dir, _internal_call)

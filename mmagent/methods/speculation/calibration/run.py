@@ -98,6 +98,7 @@ def _save(findings: Findings, pair: PairChoice, out: Path) -> None:
 
 
 def _choose_pair(settings: Settings) -> PairChoice:
+    """Each trial chooses anew, since an endpoint's choice holds one policy, which the stage before closed."""
     if not (drafter := choose_partner(settings, "draft")):
         raise InputError("name the drafter, with --draft-model, --draft-adapter or --draft-base-url")
     large = choose_model(settings)
