@@ -1,40 +1,26 @@
 """Speculation against the large model alone. Run it again to resume.
 
 `prefetch` and `endpoints` use scripted models on loopback, with simulated latencies, and take under a minute.
-`tune`, `models` and `timing` use real weights: the starter drafts for a briefly tuned SmolVLM2-500M.
-`timing` needs idle cores.
+`tune`, `models` and `timing` use real weights: the starter drafts for a SmolVLM2-500M that reads every image
+in tiles. They take about two CPU-hours. `timing` needs idle cores.
 """
 
 import argparse
 import json
-import random
 import statistics
 import sys
 import tempfile
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from speculation_pair import TIMED_ITEMS, Experiment, real_models
+
 from mmagent import Agent
-from mmagent.backends.choose import choose_model, choose_partner, choose_policy
 from mmagent.cli_support.waiting import show_progress
-from mmagent.methods.speculation.calibration.run import calibrate
-from mmagent.methods.speculation.choose import PairChoice
-from mmagent.methods.speculation.dualspec import DualSpec
-from mmagent.methods.speculation.verifier import Verification
-from mmagent.realx_bench import Run, evaluate, open_dataset
-from mmagent.realx_bench.datasets import Dataset
-from mmagent.realx_bench.loading import LazyPolicy, wake
-from mmagent.realx_bench.practice import expert_agent, synthesize
-from mmagent.realx_bench.practice.truth import FAMILY_TOOLS
-from mmagent.realx_bench.statistics import paired
-from mmagent.settings import Settings
-from mmagent.tools.registry import make_tools
-from mmagent.trajectory import FILE_NAME, read_record
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # for the tests' loopback servers
 
@@ -161,157 +147,21 @@ def endpoints() -> list[dict]:
         return list(pool.map(case, (10, 200, 200), (SMALL, SMALL, Latency(0.05, 0.014))))
 
 
-# Real models.
-
-LARGE_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
-FAMILIES = ("glance", "arithmetic", "search")  # finding tags takes far more than a brief tune
-ITEMS = {"train": 135, "validation": 24, "test": 48}
-SCORED_ITEMS, TIMED_ITEMS, BATCH = 30, 3, 16
-BRIEF_TUNE = ("num_train_epochs=1", "gradient_accumulation_steps=2", "learning_rate=8.0e-4", "save_steps=10")
-
-
-def draw(practice: Path) -> dict[str, Dataset]:
-    synthesize(
-        practice, **{split: count * len(FAMILY_TOOLS) // len(FAMILIES) for split, count in ITEMS.items()}
-    )
-    splits = {}
-    for split in ITEMS:
-        rows = (practice / f"{split}.jsonl").read_text().splitlines(keepends=True)
-        kept = practice / f"{split}-{len(FAMILIES)}-families.jsonl"
-        kept.write_text("".join(row for row in rows if json.loads(row)["family"] in FAMILIES))
-        splits[split] = open_dataset(kept)
-    return splits
-
-
-def tune(folder: Path, lessons: Dataset) -> None:
-    from mmagent.training.recipe import load_recipe
-    from mmagent.training.sft.run import train_sft
-
-    with expert_agent(folder / "practice") as expert:
-        evaluate(expert, lessons, folder / "traces")
-    recipe = load_recipe(
-        "smolvlm-cpu",
-        ["vary_tools=false", *(f"trainer.{each}" for each in BRIEF_TUNE)],
-        model=LARGE_MODEL,
-        data=str(folder / "traces"),
-        out=str(folder / "large"),
-    )
-    with show_progress() as progress:
-        train_sft(recipe, progress)
-
-
-def drafts_in(run: Run) -> list[list[dict]]:
-    """For each step of each episode."""
-    records = (read_record(run.trajectory_folder(record) / FILE_NAME) for record in run)
-    return [step["asides"] for record in records for step in record["steps"]]
-
-
-def rejection_rate(run: Run) -> float:
-    reasons = Counter(draft["reason"] for drafts in drafts_in(run) for draft in drafts)
-    return reasons["doubted"] / (reasons["doubted"] + reasons["verified"])
-
-
-@dataclass(frozen=True)
-class Coin:
-    """DualSpec with a coin for its verifier. The threshold is the share that it rejects."""
-
-    dualspec: DualSpec
-    lossless = False
-
-    def turn(self, large, small, sampling, stop):
-        state = sampling.state
-        toss = random.Random(f"{state.images['image_1'].digest} {len(state.steps)}").random()
-        method = replace(self.dualspec, verify=lambda *_: Verification(toss, said_yes=False))
-        return method.turn(large, small, sampling, stop)
-
-
-class Arms:
-    NAMES = ("large", "small", "dualspec", "random", "gate")
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.large = Settings(adapter=str(folder / "large"), index=folder / "practice/index")
-        self.pair = self.large.with_options(draft_adapter="starter")
-
-    def agent(self, name: str) -> Agent:
-        """With models of its own, so that no arm finds another's images already encoded."""
-        calibrated = self.pair.with_options(calibration=self.folder / "calibration")
-        settings = {
-            "large": self.large,
-            "small": replace(self.large, adapter="starter"),
-            "gate": calibrated.with_options(speculate="gate"),
-        }.get(name, calibrated)
-        choice = self._random(settings) if name == "random" else choose_policy(settings)
-        return Agent(LazyPolicy(choice), make_tools(settings), choice.profile(settings), settings)
-
-    def _random(self, settings: Settings):
-        rate = rejection_rate(Run.open(self.folder / "runs" / "dualspec"))
-        large, (small, small_profile) = choose_model(settings), choose_partner(settings, "draft")
-        pair = PairChoice(large, small, large.profile(settings), small_profile)
-        return pair.using(Coin(pair.dualspec(settings, rate)), mode="random", threshold=rate)
-
-
-def figures(name: str, run: Run, baseline: Run) -> dict:
-    steps = drafts_in(run)
-    drafts = [draft for each in steps for draft in each]
-    work = {}
-    for count in ("generated_tokens", "prompt_tokens", "images_encoded"):
-        total = sum(getattr(record.usage, count) for record in run)
-        small = total if name == "small" else sum(draft[count] for draft in drafts)
-        work[count] = {"small": small, "large": total - small}
-    changes = [(own.id, own.correct - other.correct) for own, other in zip(run, baseline, strict=True)]
-    return {
-        "right": sum(record.correct for record in run),
-        "n": len(run),
-        "errors": sum(bool(record.error) for record in run),
-        "against_large": asdict(paired(changes)),
-        "steps": len(steps),
-        "drafts": dict(Counter(f"{draft['author']} {draft['reason']}" for draft in drafts)),
-        **work,
-    }
-
-
-def models(arms: Arms, validation: Dataset, test: Dataset) -> dict:
-    from shared_features import shared_features
-
-    runs = {}
-    with shared_features(arms.folder / "features"), show_progress() as progress:
-        options = {"concurrency": BATCH, "progress": progress}
-        findings = calibrate(arms.pair, validation, arms.folder / "calibration", rejection=0.2, **options)
-        for name in arms.NAMES:
-            with arms.agent(name) as agent:
-                runs[name] = evaluate(agent, test, arms.folder / "runs" / name, limit=SCORED_ITEMS, **options)
-    return {"calibration": asdict(findings)} | {
-        name: figures(name, run, runs["large"]) for name, run in runs.items()
-    }
-
-
-def timing(arms: Arms, test: Dataset) -> dict:
-    """Mean seconds an item, one at a time with the arms interleaved, after an item that warms each up."""
-    tasks, seconds = list(test), {name: [] for name in arms.NAMES}
-    with ExitStack() as stack:
-        agents = {name: stack.enter_context(closing(arms.agent(name))) for name in arms.NAMES}
-        agents["small"].ask(tasks[-1].question, tasks[-1].images)  # loads the index's model, which all share
-        for agent in agents.values():
-            wake(agent)
-        for task in [tasks[-len(FAMILIES)], *tasks[:TIMED_ITEMS]]:
-            for name, agent in agents.items():
-                seconds[name].append(round(agent.ask(task.question, task.images).usage.seconds, 2))
-    return {
-        name: {"mean": round(statistics.mean(each[1:]), 2), "items": each[1:]}
-        for name, each in seconds.items()
-    }
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "folder", type=Path, nargs="?", help="Where real models' runs go. Without it, none are run."
     )
+    parser.add_argument("--data", type=Path, help="Holds sroie/ and grocery/, as docs/starter.md lays out.")
+    parser.add_argument("--drafter", default="starter", help="The small model's adapter.")
+    parser.add_argument("--timed-items", type=int, default=TIMED_ITEMS)
     parser.add_argument("--parts", nargs="+", choices=PARTS)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     parts = options.parts or (PARTS if options.folder else PARTS[:2])
+    real = set(parts) & set(PARTS[2:])
+    if real and not (options.folder and options.data):
+        parser.error("real models need a folder and --data")
     if set(parts) & set(PARTS[:2]):
         research(0, 0, {"warm-up": {}})  # prefetch would hide the first visit's imports, and gain unfairly
     result = {
@@ -319,17 +169,12 @@ def main() -> None:
         for part, measure in (("prefetch", prefetch), ("endpoints", endpoints))
         if part in parts
     }
-    if set(parts) & set(PARTS[2:]):
-        if not options.folder:
-            parser.error("real models need a folder")
-        folder = options.folder.resolve()
-        splits, arms = draw(folder / "practice"), Arms(folder)
-        if "tune" in parts:
-            tune(folder, splits["train"])
-        if "models" in parts:
-            result["models"] = models(arms, splits["validation"], splits["test"])
-        if "timing" in parts:
-            result["timing"] = timing(arms, splits["test"])
+    if real:
+        with show_progress() as progress:
+            experiment = Experiment(
+                options.folder.resolve(), options.data.resolve(), options.drafter, progress
+            )
+            result |= real_models(experiment, parts, options.timed_items)
     print(json.dumps(result, indent=None if options.json else 1))
 
 
