@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 from PIL import Image
 from shared_features import shared_features
@@ -21,7 +22,9 @@ from mmagent.methods.speculation.calibration.items import Items
 from mmagent.methods.speculation.calibration.run import calibrate
 from mmagent.methods.speculation.choose import PairChoice
 from mmagent.methods.speculation.dualspec import DualSpec
+from mmagent.methods.speculation.participant import Participant
 from mmagent.methods.speculation.verifier import Verification
+from mmagent.policy import Reply
 from mmagent.realx_bench import Run, evaluate, open_dataset
 from mmagent.realx_bench.loading import LazyPolicy
 from mmagent.realx_bench.statistics import paired
@@ -31,12 +34,12 @@ from mmagent.tools.registry import make_tools
 from mmagent.training.data.label_teacher import LabelAgent
 from mmagent.training.recipe import load_recipe
 from mmagent.training.sft.run import train_sft
-from mmagent.trajectory import FILE_NAME, read_record
+from mmagent.trajectory import FILE_NAME, Trajectory, read_record
 from mmagent.utils.files import write_json
 
 LARGE_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 TUNE = ("num_train_epochs=1", "learning_rate=5.0e-4", "gradient_accumulation_steps=3")
-SCORED = ("large", "one_view", "small", "gate", "dualspec", "random")
+SCORED = ("small", "gate", "dualspec", "random")
 TIMED = ("large", "small", "gate", "dualspec")
 TIMED_ITEMS, BATCH = 21, 8
 
@@ -50,6 +53,29 @@ def drafts_in(run: Run) -> list[list[dict]]:
 def rejection_rate(run: Run) -> float:
     reasons = Counter(draft["reason"] for drafts in drafts_in(run) for draft in drafts)
     return reasons["doubted"] / max(1, reasons["doubted"] + reasons["verified"])
+
+
+def shared_turns(alone: Run):
+    """A context manager. Where an arm's large model has gone the way that it went alone, reuse its next turn.
+
+    It is greedy, so it would write that turn again, after reading every tile again.
+    """
+
+    def key(episode, steps) -> tuple:
+        return episode.images["image_1"].digest, episode.question, *(step.text for step in steps)
+
+    episodes = (Trajectory.load(alone.trajectory_folder(record)) for record in alone)
+    turns = {key(each, each.steps[:-1]): each.steps[-1].text for each in episodes if each.steps}
+    sample = Participant.sample
+
+    def remembered(large, sampling, stop):
+        if (text := turns.get(key(sampling.state, sampling.state.steps))) is None:
+            return (yield from sample(large, sampling, stop))
+        large.credit(text)
+        yield text
+        return Reply(text)
+
+    return mock.patch.object(Participant, "sample", remembered)
 
 
 @dataclass(frozen=True)
@@ -102,19 +128,14 @@ class Experiment:
         recipe = load_recipe("smolvlm-cpu", options, model=LARGE_MODEL, data=data, out=self.large.adapter)
         train_sft(recipe, self.progress)
 
-    def calibration(self, split: str) -> dict:
-        """Thresholds come from `validation`. On `test` it runs the large model, and tests the verifier."""
-        settings, options = (
-            self.pair.with_options(draft_answers=True),
-            {"concurrency": BATCH, "timed_items": 0},
-        )
-        return asdict(
-            calibrate(settings, self.data[split], self.folder / split, progress=self.progress, **options)
-        )
+    def calibration(self) -> dict:
+        settings, out = self.pair.with_options(draft_answers=True), self.folder / "validation"
+        options = {"concurrency": BATCH, "timed_items": 0, "progress": self.progress}
+        return asdict(calibrate(settings, self.data["validation"], out, **options))
 
     def agent(self, name: str) -> Agent:
         """With models of its own, so that no arm finds another's images already encoded."""
-        alone = {"large": self.large, "one_view": replace(self.large, tools=()), "small": self.small}
+        alone = {"large": self.large, "small": self.small}
         if not (settings := alone.get(name)):
             mode = "gate" if name == "gate" else "dualspec"
             options = {"speculate": mode, "calibration": self.folder / "validation"}
@@ -130,12 +151,13 @@ class Experiment:
 
     def scores(self, name: str) -> Run:
         with self.agent(name) as agent:
-            return self.run(agent, "test", "test/large" if name == "large" else f"test-{name}")
+            return self.run(agent, "test", f"test-{name}")
 
     def models(self) -> dict:
-        found = {split: self.calibration(split) for split in ("validation", "test")}
-        runs = {name: self.scores(name) for name in SCORED}
-        return found | {"arms": {name: figures(name, run, runs["large"]) for name, run in runs.items()}}
+        found, alone = self.calibration(), self.scores("large")
+        with shared_turns(alone):
+            runs = {"large": alone} | {name: self.scores(name) for name in SCORED}
+        return {"validation": found, "arms": {name: figures(run, alone) for name, run in runs.items()}}
 
     def timing(self, items: int) -> dict:
         """One item at a time with the arms interleaved, after a question that warms each up."""
@@ -169,14 +191,9 @@ def warm_up(agent: Agent) -> None:
         )
 
 
-def figures(name: str, run: Run, baseline: Run) -> dict:
+def figures(run: Run, baseline: Run) -> dict:
     steps = drafts_in(run)
     drafts = [draft for each in steps for draft in each]
-    work = {}
-    for count in ("generated_tokens", "prompt_tokens"):
-        total = sum(getattr(record.usage, count) for record in run)
-        small = total if name == "small" else sum(draft[count] for draft in drafts)
-        work[count] = {"small": small, "large": total - small}
     # Questions about one image are not independent, and they lie a third of the table apart.
     images = len(run) // 3
     changes = [
@@ -190,7 +207,6 @@ def figures(name: str, run: Run, baseline: Run) -> dict:
         "against_large": asdict(paired(changes)),
         "steps": len(steps),
         "drafts": dict(Counter(draft["reason"] for draft in drafts)),
-        **work,
     }
 
 
@@ -206,7 +222,7 @@ def real_models(experiment: Experiment, parts: list[str], timed_items: int) -> d
             sys.exit(f"{file} is missing: timing takes its thresholds from the part `models`")
         return {}
     models = json.loads(file.read_text())
-    result = {"verifier_auroc": models["test"]["planted"]["auroc"], "models": models}
+    result = {"verifier_auroc": models["validation"]["planted"]["auroc"], "models": models}
     if "timing" in parts:
         times = result["timing"] = experiment.timing(timed_items)
         for name in ("gate", "dualspec"):
