@@ -14,11 +14,10 @@ from unittest import mock
 from PIL import Image
 from shared_features import shared_features
 from speculation_items import write_tables
+from speculation_lessons import write_lessons
 
 from mmagent import Agent
 from mmagent.backends.choose import choose_model, choose_partner, choose_policy
-from mmagent.methods.speculation.calibration.examples import Labeller
-from mmagent.methods.speculation.calibration.items import Items
 from mmagent.methods.speculation.calibration.run import calibrate
 from mmagent.methods.speculation.choose import PairChoice
 from mmagent.methods.speculation.dualspec import DualSpec
@@ -28,7 +27,6 @@ from mmagent.policy import Reply
 from mmagent.realx_bench import Run, evaluate, open_dataset
 from mmagent.realx_bench.loading import LazyPolicy
 from mmagent.realx_bench.statistics import paired
-from mmagent.scoring import Scorer
 from mmagent.settings import Settings
 from mmagent.tools.registry import make_tools
 from mmagent.training.data.label_teacher import LabelAgent
@@ -113,12 +111,9 @@ class Experiment:
             return self.run(teacher, table, f"demonstrations-{table}")
 
     def lessons(self) -> Path:
-        """As `calibrate` writes them, but the demonstrations stand in for a model that is not yet tuned."""
         runs = self.demonstrations("train"), self.run(self.small, "train", "drafts")
         profile = choose_model(self.small).profile(self.small)
-        items = Items(*runs, self.data["train"], Scorer(), Labeller(runs, profile, answers=True))
-        for position in items.positions:
-            items.teach(position, profile, self.folder / "lessons")
+        write_lessons(*runs, self.data["train"], profile, self.folder / "lessons")
         return self.folder / "lessons"
 
     def tune(self) -> None:

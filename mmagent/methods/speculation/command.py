@@ -65,7 +65,7 @@ def calibrate(
         console.print(printable("\n".join(_describe(findings))))
         for warning in findings.warnings:
             err.print(f"Warning: {warning}", style="yellow")
-        advice = [*_lessons(findings, out), ""]
+        advice = [""]
         if reject is None:
             advice += _verdicts(findings, out, Speculation.of(settings))
         else:
@@ -87,18 +87,17 @@ def _describe(found: "Findings") -> Iterator[str]:
             yield f"  {point.threshold:10.6f}  {point.accepted:15}  {point.right:21}{chosen}"
 
 
-def _lessons(found: "Findings", out: Path) -> Iterator[str]:
-    if found.lessons:
-        yield "\nThe verifier can be taught. Train the large model on these, and calibrate on other tasks:"
-        yield f"  --data {shlex.quote(str(out / 'large'))} --data {shlex.quote(str(out / found.lessons))}"
-
-
 def _verdicts(found: "Findings", out: Path, options: Speculation) -> Iterator[str]:
     for name, method in found.methods.items():
         verdict = "pays" if method.pays else "does not pay"
         yield f"{_TITLES[name]} {verdict}: {_reason(method, found)}."
+    use, dualspec = "Use", found.methods["dualspec"]
+    accepts_all = dualspec.chosen and dualspec.chosen.accepted == dualspec.scored
+    if options.draft_answers and accepts_all and dualspec.keeps_accuracy:
+        yield "No draft needed rejecting, so the drafter alone may do as well. Score it with `mmagent eval`."
+        use = "If it does worse, use"
     if found.best is None:
-        yield "Use the large model alone."
+        yield f"{use} the large model alone."
         return
     flags = ["--speculate", found.best, "--calibration", str(out)]
     if found.best == "dualspec":
@@ -106,7 +105,7 @@ def _verdicts(found: "Findings", out: Path, options: Speculation) -> Iterator[st
         flags += ["--long-thought", str(options.long_thought)] * (
             options.long_thought != Speculation.long_thought
         )
-    yield f"Use {shlex.join(flags)}"
+    yield f"{use} {shlex.join(flags)}"
 
 
 def _reason(method: "MethodFindings", found: "Findings") -> str:

@@ -11,12 +11,8 @@ from mmagent.errors import InputError, MMAgentError
 from mmagent.methods.speculation.calibration.findings import Findings, MethodFindings, Separation
 from mmagent.methods.speculation.calibration.probe import Probe, Trial
 from mmagent.methods.speculation.calibration.run import calibrate
-from mmagent.methods.speculation.verifier import QUESTION
-from mmagent.policy import Message
 from mmagent.realx_bench import open_dataset
 from mmagent.settings import Settings
-from mmagent.training.data.demonstration import ModelTurn, transcript
-from mmagent.training.data.sources import read_demonstrations
 from tests import loopback
 from tests.methods.speculation.support import TOO_LONG, large_model, purpose, turns, verdict
 from tests.pictures import noise
@@ -79,7 +75,6 @@ def test_calibrate_sets_thresholds_that_keep_accuracy_in_eval(mmagent, tasks, tm
         assert all(line.endswith("speed, and 10 right against 10.") for line in (dualspec, gate))
         assert advice.startswith("Use ")
         assert "chance" not in done.stderr
-        assert not list(tmp_path.glob("cal/*/lessons"))
 
         run = mmagent("eval", tasks, "--out", "run", "--calibration", "cal", *options)
         assert run.returncode == 0, run.stderr
@@ -127,29 +122,13 @@ def test_a_blind_verifier_is_reported_and_probes_are_reused(tasks, tmp_path):
                 Agent.load(calibration=out, **options)
 
 
-@pytest.mark.parametrize("profile", ["compact", "default"])
-def test_a_weak_verifier_gets_lessons_that_ask_as_dualspec_does_and_teach_only_the_verdict(
-    tasks, tmp_path, profile
-):
-    with endpoint(large_model(solve, solve)) as big, endpoint(drafter, ["small"]) as little:
-        settings = settings_for(big, little, draft_answers=True, profile=profile)
-        found = calibrate(settings, open_dataset(tasks), tmp_path / "cal", limit=4, timed_items=0)
-        with Agent.from_settings(settings) as agent:
-            verdicts = {}
-            for lesson in read_demonstrations(tmp_path / "cal" / found.lessons):
-                trajectory = lesson.load()
-                *context, drafted, asked, judged = transcript(trajectory, agent.profile)
-                assert list(asked.parts) == [QUESTION]
-                assert judged.learn
-                assert not any(each.learn for each in (*context, drafted) if isinstance(each, ModelTurn))
-                n = int(
-                    re.search(r"Item (\d)", "".join(m.text for m in context if isinstance(m, Message)))[1]
-                )
-                verdicts[n, drafted.text] = judged.text
-    right = {(n, text) for n in range(4) for text in (crop_for(n), answer(n))}
-    yes, no = (f"<think></think><answer>{word}</answer>" for word in ("yes", "no"))
-    assert verdicts == {step: yes if step in right else no for step in verdicts}
-    assert verdicts.keys() > right | {(0, crop_for(99)), (0, answer(99))}
+@pytest.mark.parametrize(("small", "enough"), [(solve, True), (drafter, False)])
+def test_a_drafter_that_needs_no_rejecting_is_advised_alone(mmagent, tasks, small, enough):
+    with endpoint(large_model(solve, solve, discerning)) as big, endpoint(small, ["small"]) as little:
+        options = ["--base-url", big.base_url, "--draft-base-url", little.base_url, "--tools", "crop"]
+        done = mmagent("calibrate", tasks, "--out", "cal", "--limit", "4", "--draft-answers", *options)
+    assert done.returncode == 0, done.stderr
+    assert ("drafter alone" in done.stdout) == enough
 
 
 def test_a_rejected_answer_is_redone_from_the_drafters_crop_and_not_from_the_start(tasks, tmp_path):

@@ -1,22 +1,19 @@
-"""Sound and unsound steps, from logged attempts and planted ones. They test the verifier, and teach it."""
+"""Sound steps from logged attempts, and wrong ones planted in their place. They test the verifier."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from random import Random
-from typing import Literal
 
 from mmagent.images import Gallery
 from mmagent.methods.speculation.checks import objection
 from mmagent.methods.speculation.dualspec import too_costly
-from mmagent.methods.speculation.verifier import QUESTION
 from mmagent.policy import EpisodeState
 from mmagent.prompting.parser import parse_turn
 from mmagent.prompting.profile import Profile
 from mmagent.realx_bench.records import Record
 from mmagent.realx_bench.run import Run
-from mmagent.trajectory import FILE_NAME, Exchange, Trajectory, read_record
-from mmagent.types import Action, Answer, Step, Usage
+from mmagent.trajectory import FILE_NAME, Trajectory, read_record
+from mmagent.types import Action, Answer, Step
 
 # Another task's answer may be right here too, and asking a judge is not free.
 _TURNS_SEARCHED, _ANSWERS_TRIED = 200, 5
@@ -39,7 +36,7 @@ class Example:
     episode: Trajectory
     index: int
     text: str
-    kind: Literal["sound", "wrong", "planted"]
+    sound: bool
 
 
 class Labeller:
@@ -57,28 +54,30 @@ class Labeller:
     def examples(
         self, record: Record, large: Attempt, drafted: Attempt, is_right: Callable[[str], bool]
     ) -> list[Example]:
-        """Label the steps that DualSpec would verify by how their attempt ended, and plant wrong ones.
+        """Take the steps of an attempt that ended right, and plant a wrong one for each.
 
         The verifier meets drafts, so the large model's steps serve only where the drafts went wrong.
         """
-        attempts = [drafted] if drafted.right or not large.right else [drafted, large]
+        if not (drafted.right or large.right):
+            return []
+        episode = drafted.episode if drafted.right else large.episode
         tools, dice, found = drafted.episode.tools, Random(record.position), []
         taken = [
             parse_turn(step.text, tools).action for each in (large, drafted) for step in each.episode.steps
         ]
-        for attempt in attempts:
-            for step, state in states(attempt.episode):
-                action, index = parse_turn(step.text, tools).action, len(state.steps)
-                erred = step.observation and step.observation.error
-                if erred or objection(action, state, self._answers) or too_costly(self._drafter, state):
-                    continue
-                if attempt.right:
-                    found.append(Example(attempt.episode, index, step.text, "sound"))
-                    if text := self._plant(record, action, state, taken, dice, is_right):
-                        found.append(Example(attempt.episode, index, text, "planted"))
-                elif isinstance(action, Answer) or (large.right and not _takes(large, index, action)):
-                    found.append(Example(attempt.episode, index, step.text, "wrong"))
+        for step, state, action in self.verified(episode):
+            found.append(Example(episode, len(state.steps), step.text, sound=True))
+            if text := self._plant(record, action, state, taken, dice, is_right):
+                found.append(Example(episode, len(state.steps), text, sound=False))
         return found
+
+    def verified(self, episode: Trajectory) -> Iterator[tuple[Step, EpisodeState, Action]]:
+        """Yield the steps that DualSpec would put to the verifier, less those whose call failed."""
+        for step, state in states(episode):
+            action = parse_turn(step.text, episode.tools).action
+            erred = step.observation and step.observation.error
+            if not (erred or objection(action, state, self._answers) or too_costly(self._drafter, state)):
+                yield step, state, action
 
     def _plant(
         self,
@@ -113,28 +112,6 @@ def states(episode: Trajectory) -> Iterator[tuple[Step, EpisodeState]]:
         yield step, EpisodeState(episode.question, episode.inputs, images, episode.tools, earlier, last_turn)
         if seen := step.observation:
             last_turn, shown = seen.last_turn, tuple(i for result in seen.results for i in result.images)
-
-
-def save_lessons(examples: Sequence[Example], profile: Profile, folder: Path, position: int) -> None:
-    """Save one task's examples as demonstrations, in which only the verdict is learnt."""
-    tag = profile.thought_tag
-    for number, example in enumerate(examples):
-        episode, word = example.episode, "yes" if example.kind == "sound" else "no"
-        turn = parse_turn(example.text, episode.tools)
-        calls = turn.action if isinstance(turn.action, tuple) else ()
-        steps = (*episode.steps[: example.index], Step(example.text, None, turn.thought, calls))
-        judged = Exchange(episode.question, None, "cancelled", steps, Usage(), episode.inputs, learn=False)
-        verdict = Exchange(
-            QUESTION, word, "answer", (Step(f"<{tag}></{tag}><answer>{word}</answer>"),), Usage()
-        )
-        images = {image_id: episode.images[image_id] for image_id in judged.image_ids}
-        lesson = replace(episode, **vars(verdict), earlier=(judged,), images=images)
-        lesson.save(folder / f"{position:06}-{number}")
-
-
-def _takes(attempt: Attempt, index: int, action: Action) -> bool:
-    episode = attempt.episode
-    return any(parse_turn(step.text, episode.tools).action == action for step in episode.steps[index:])
 
 
 def _tool(action: Action) -> str | None:

@@ -16,7 +16,6 @@ FEWEST_ITEMS = 100
 TOLERATED_LOSS = 0.01
 # Times vary by this much between runs.
 LEAST_SPEEDUP = 1.1
-TAUGHT_AUROC = 0.8
 _POINTS_ON_A_CURVE = 10
 
 
@@ -121,8 +120,6 @@ class Findings:
     """By their names in `--speculate`."""
     planted: Separation
     """The verifier, on steps that led to a right answer against steps from other tasks."""
-    lessons: str | None = None
-    """The folder of demonstrations that teach the verifier, if it needs them."""
 
     @staticmethod
     def of(probes: Sequence[Probe], rejection: float | None) -> "Findings":
@@ -147,11 +144,6 @@ class Findings:
         """The fastest of the methods that pay."""
         paying = {name: method.speedup or 0 for name, method in self.methods.items() if method.pays}
         return max(paying, key=paying.__getitem__, default=None)
-
-    @property
-    def verifier_is_weak(self) -> bool:
-        tests = (self.planted, self.methods["dualspec"].separation)
-        return any(test.auroc is not None and test.auroc < TAUGHT_AUROC for test in tests)
 
     @property
     def warnings(self) -> list[str]:

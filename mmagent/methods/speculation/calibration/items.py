@@ -1,15 +1,13 @@
-"""Pair each task's two attempts, to probe them or to make lessons of them."""
+"""Pair each task's two attempts, and probe them."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 
 from mmagent.errors import MMAgentError
-from mmagent.methods.speculation.calibration.examples import Attempt, Labeller, save_lessons
+from mmagent.methods.speculation.calibration.examples import Attempt, Labeller
 from mmagent.methods.speculation.calibration.probe import Probe, Prober
-from mmagent.prompting.profile import Profile
 from mmagent.realx_bench.datasets import Dataset
 from mmagent.realx_bench.run import Run
 from mmagent.scoring import Scorer
@@ -45,7 +43,7 @@ class Items:
                 unjudged.append(score.explanation)
             return score.value == 1
 
-        large, drafted = self._attempts(position)
+        large, drafted = map(Attempt.of, self._runs, self._records[position])
         found = prober.probe(
             large, drafted, self._labeller.examples(record, large, drafted, is_right), is_right
         )
@@ -54,14 +52,3 @@ class Items:
         else:
             write_json(folder / f"{position}.json", asdict(found))
         return found
-
-    def teach(self, position: int, profile: Profile, folder: Path) -> None:
-        def may_be_right(answer: str) -> bool:
-            return self._scorer.score(self._tasks[position], answer).value in (1, None)
-
-        large, drafted = self._attempts(position)
-        examples = self._labeller.examples(self._records[position][0], large, drafted, may_be_right)
-        save_lessons(examples, profile, folder, position)
-
-    def _attempts(self, position: int) -> Iterator[Attempt]:
-        return map(Attempt.of, self._runs, self._records[position])

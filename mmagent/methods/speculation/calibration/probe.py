@@ -59,18 +59,18 @@ class Prober:
         self, large: Attempt, drafted: Attempt, examples: Sequence[Example], is_right: Callable[[str], bool]
     ) -> Probe:
         """`large` is the large model's own attempt, and `drafted` is DualSpec's with no draft doubted."""
-        verdicts: dict[str, list[Verification]] = {"sound": [], "planted": []}
+        verdicts: dict[bool, list[Verification]] = {True: [], False: []}
         gate = dualspec = Trial(large.right)
         try:
             dualspec = self._dualspec(drafted, large.right, is_right)
             for episode in (drafted.episode, large.episode):
-                own = [each for each in examples if each.episode is episode and each.kind in verdicts]
+                own = [each for each in examples if each.episode is episode]
                 for example, verdict in self._verdicts(episode, own):
-                    verdicts[example.kind].append(verdict)
+                    verdicts[example.sound].append(verdict)
             gate = self._gate(large, is_right)
         except ContextFullError as error:
             log.warning("Item %.80s is left to the large model: %s", large.episode.task_id, error)
-        return Probe(large.right, gate, dualspec, tuple(verdicts["sound"]), tuple(verdicts["planted"]))
+        return Probe(large.right, gate, dualspec, tuple(verdicts[True]), tuple(verdicts[False]))
 
     def _gate(self, large: Attempt, is_right: Callable[[str], bool]) -> Trial:
         for _, state, _, small in self._replay(large.episode):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -13,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -42,8 +41,6 @@ from mmagent.utils.files import MAX_CONFIG_BYTES, check_writable, read_bytes, wr
 from mmagent.utils.folders import locked, read_marker
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 LARGE_RUN = "large"
 TIMED_ITEMS = 20
@@ -140,14 +137,7 @@ class Calibration:
             items = Items(own, drafted, self.dataset, self.scorer, labeller)
             prober = cache(lambda: Prober(pair.load(dualspec, large.fingerprint), dualspec, self.stop))
             with locked(self.out):
-                findings = Findings.of(self._probes(items, prober, concurrency), rejection)
-                if not findings.verifier_is_weak:
-                    return findings
-                lessons = self._trial / "lessons"
-                shutil.rmtree(lessons, ignore_errors=True)  # they may be of more tasks than this run's
-                teach = partial(items.teach, profile=pair.large_profile, folder=lessons)
-                self._each("Writing lessons", teach, items.positions, concurrency)
-                return replace(findings, lessons=lessons.relative_to(self.out).as_posix())
+                return Findings.of(self._probes(items, prober, concurrency), rejection)
 
     def tried(self, findings: Findings, items: int) -> Findings:
         """Time each method that accepts any draft. Run DualSpec too, whose curve is only an estimate."""
@@ -237,22 +227,22 @@ class Calibration:
         probes = {at: _saved(folder / f"{at}.json") for at in items.positions}
         if missing := [at for at, probe in probes.items() if probe is None]:
             loaded = prober()
-            made = self._each("Probing", lambda at: items.probe(at, loaded, folder), missing, concurrency)
+            made = self._each(lambda at: items.probe(at, loaded, folder), missing, concurrency)
             probes.update(zip(missing, made, strict=True))
         return list(filter(None, probes.values()))
 
-    def _each(self, stage: str, work: Callable[[int], T], positions: Sequence[int], threads: int) -> list[T]:
-        def unless_stopped(position: int) -> T:
+    def _each(self, work: Callable[[int], Probe], positions: Sequence[int], threads: int) -> list[Probe]:
+        def unless_stopped(position: int) -> Probe:
             self.stop.check()
             return work(position)
 
-        results: list[T] = []
+        results: list[Probe] = []
         with ThreadPoolExecutor(threads, "mmagent-calibrate") as pool:
             try:
                 for result in pool.map(unless_stopped, positions):
                     results.append(result)
                     if self.progress:
-                        self.progress(stage, len(results), len(positions))
+                        self.progress("Probing", len(results), len(positions))
             except BaseException:
                 self.stop.cancel()  # the others need not finish
                 raise
