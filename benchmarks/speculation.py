@@ -2,7 +2,7 @@
 
 `prefetch` and `endpoints` use scripted models on loopback, with simulated latencies, and take under a minute.
 `tune`, `models` and `timing` use real weights: the starter drafts for a SmolVLM2-500M that reads every image
-in tiles. They take about two CPU-hours. `timing` needs idle cores.
+in tiles. They take about five CPU-hours in float32. `timing` needs idle cores.
 """
 
 import argparse
