@@ -94,7 +94,7 @@ def _verdicts(found: "Findings", out: Path, options: Speculation) -> Iterator[st
     use, dualspec = "Use", found.methods["dualspec"]
     accepts_all = dualspec.chosen and dualspec.chosen.accepted == dualspec.scored
     if options.draft_answers and accepts_all and dualspec.keeps_accuracy:
-        yield "No draft needed rejecting, so the drafter alone may do as well. Score it with `mmagent eval`."
+        yield "Accuracy held without the verifier, so the drafter alone may do as well. Score it with eval."
         use = "If it does worse, use"
     if found.best is None:
         yield f"{use} the large model alone."

@@ -122,11 +122,14 @@ def test_a_blind_verifier_is_reported_and_probes_are_reused(tasks, tmp_path):
                 Agent.load(calibration=out, **options)
 
 
-@pytest.mark.parametrize(("small", "enough"), [(solve, True), (drafter, False)])
-def test_a_drafter_that_needs_no_rejecting_is_advised_alone(mmagent, tasks, small, enough):
+@pytest.mark.parametrize(
+    ("small", "flags", "enough"),
+    [(solve, ["--draft-answers"], True), (solve, [], False), (drafter, ["--draft-answers"], False)],
+)
+def test_a_drafter_whose_answers_need_no_verifier_is_advised_alone(mmagent, tasks, small, flags, enough):
     with endpoint(large_model(solve, solve, discerning)) as big, endpoint(small, ["small"]) as little:
         options = ["--base-url", big.base_url, "--draft-base-url", little.base_url, "--tools", "crop"]
-        done = mmagent("calibrate", tasks, "--out", "cal", "--limit", "4", "--draft-answers", *options)
+        done = mmagent("calibrate", tasks, "--out", "cal", "--limit", "4", *flags, *options)
     assert done.returncode == 0, done.stderr
     assert ("drafter alone" in done.stdout) == enough
 
