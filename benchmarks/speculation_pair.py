@@ -110,16 +110,17 @@ class Experiment:
         with LabelAgent(self.data[table], self.plain) as teacher:
             return self.run(teacher, table, f"demonstrations-{table}")
 
-    def lessons(self) -> Path:
-        runs = self.demonstrations("train"), self.run(self.small, "train", "drafts")
+    def lessons(self, shown: Run) -> Path:
+        drafts = self.run(self.small, "train", "drafts")
         profile = choose_model(self.small).profile(self.small)
-        write_lessons(*runs, self.data["train"], profile, self.folder / "lessons")
+        write_lessons(shown, drafts, self.data["train"], profile, self.folder / "lessons")
         return self.folder / "lessons"
 
     def tune(self) -> None:
-        options = ["vary_tools=false", f"openings={self.demonstrations('train').folder}"]
+        shown = self.demonstrations("train")
+        options = ["vary_tools=false", f"openings={shown.folder}"]
         options += [f"trainer.{each}" for each in TUNE]
-        data = [str(self.demonstrations("read").folder), str(self.lessons())]
+        data = [str(self.demonstrations("read").folder), str(self.lessons(shown))]
         recipe = load_recipe("smolvlm-cpu", options, model=LARGE_MODEL, data=data, out=self.large.adapter)
         train_sft(recipe, self.progress)
 

@@ -226,15 +226,16 @@ class Calibration:
         folder = self._trial / "probes"
         probes = {at: _saved(folder / f"{at}.json") for at in items.positions}
         if missing := [at for at, probe in probes.items() if probe is None]:
-            loaded = prober()
-            made = self._each(lambda at: items.probe(at, loaded, folder), missing, concurrency)
+            made = self._probe_all(items, prober(), folder, missing, concurrency)
             probes.update(zip(missing, made, strict=True))
         return list(filter(None, probes.values()))
 
-    def _each(self, work: Callable[[int], Probe], positions: Sequence[int], threads: int) -> list[Probe]:
+    def _probe_all(
+        self, items: Items, prober: Prober, folder: Path, positions: Sequence[int], threads: int
+    ) -> list[Probe]:
         def unless_stopped(position: int) -> Probe:
             self.stop.check()
-            return work(position)
+            return items.probe(position, prober, folder)
 
         results: list[Probe] = []
         with ThreadPoolExecutor(threads, "mmagent-calibrate") as pool:
