@@ -27,11 +27,10 @@ def trainer_config(
     recipe: CommonRecipe,
     checkpoints: Path,
     *,
-    defaults: Mapping[str, Any],
     fixed: Mapping[str, Any],
     unsupported: Collection[str],
 ) -> Any:
-    """Build a config of class `kind`. The recipe overrides `defaults`, but not `fixed` or `unsupported`."""
+    """Build a config of class `kind`. The recipe may set no key of `fixed` or `unsupported`."""
     device = choose_device("cpu" if recipe.trainer.get("use_cpu") else None)
     dtype = choose_dtype(None, device)
     common = {
@@ -48,7 +47,7 @@ def trainer_config(
     }
     chosen = _checked(recipe.trainer, kind, {*_UNSUPPORTED, *fixed, *unsupported})
     try:
-        config = kind(str(checkpoints), **{**common, **defaults, **chosen, **fixed})
+        config = kind(str(checkpoints), **{**common, **recipe.trainer_defaults, **chosen, **fixed})
     except (ValueError, TypeError) as error:
         raise InputError(f"trainer: {str(error).splitlines()[0]}") from None
     _check_runnable(config, recipe.stage)

@@ -95,7 +95,9 @@ class RunFolder:
         stored = dict(read_stored(self.path / RECORD, FORMAT))
         for name, settings in (("recipe", recipe), ("profile", profile)):
             stored[name] = _with_defaults(stored.get(name), settings)
-        before, now = (flatten(each, separator=".") for each in (stored, wanted))
+        # Naming a default changes nothing. That is how a run resumes after its built-in recipe changed.
+        defaults = flatten(recipe.trainer_defaults, "recipe.trainer.", ".")
+        before, now = (defaults | flatten(each, separator=".") for each in (stored, wanted))
         return {
             key: f"{key.removeprefix('recipe.')} was {before.get(key)!r:.40}, now {now.get(key)!r:.40}"
             for key in sorted(before.keys() | now.keys())

@@ -49,6 +49,11 @@ class CommonRecipe:
     save_in_16_bits: bool = False
     trainer: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def trainer_defaults(self) -> dict[str, Any]:
+        """The stage's values for the keys that `trainer` leaves out."""
+        return {}
+
 
 @with_config(EXACT_KEYS)
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +75,18 @@ class Recipe(CommonRecipe):
     vary_tools: bool = False
     cache_features: bool = True
     load_in_4bit: bool = False
+
+    @property
+    def trainer_defaults(self) -> dict[str, Any]:
+        return {
+            "learning_rate": 2e-4 if self.lora else 1e-5,
+            "lr_scheduler_type": "cosine",
+            "warmup_steps": 0.05,
+            "per_device_eval_batch_size": 1,
+            "gradient_accumulation_steps": 8,
+            "eval_strategy": "epoch" if self.validation else "no",
+            "save_steps": 100,
+        }
 
 
 @with_config(EXACT_KEYS)
@@ -101,6 +118,26 @@ class RlRecipe(CommonRecipe):
     concurrency: Positive = 64
     sample_steps: Positive = 10
     lora: Lora = Lora()
+
+    @property
+    def trainer_defaults(self) -> dict[str, Any]:
+        return {
+            # DeepEyesV2's: DAPO's loss over all the batch's tokens, its wider upper clip, and no KL term.
+            "loss_type": "dapo",
+            "epsilon": 0.2,
+            "epsilon_high": 0.3,
+            "beta": 0.0,
+            "num_generations": 8,
+            "gradient_accumulation_steps": 32,
+            "learning_rate": 1e-5,
+            "lr_scheduler_type": "constant",
+            "num_train_epochs": 1,
+            "logging_steps": 1,
+            "save_steps": 10,
+            "vllm_mode": "server",
+            # TRL's default multiplies an episode's ratios, so a long one is masked or weighs almost nothing.
+            "vllm_importance_sampling_mode": "token_truncate",
+        }
 
 
 R = TypeVar("R", bound=CommonRecipe)

@@ -97,6 +97,7 @@ def rl(
     validation_sets = [option.open_split(source, None, "validation") for source in recipe.validation]
     require_extra("train", "Training", "torch", "peft", "trl", "datasets")
     from mmagent.training.rl.run import train_rl
+    from mmagent.training.rl.validation import kept_its_start
 
     with (
         resumable(at_once=True),
@@ -104,7 +105,10 @@ def rl(
         show_progress() as progress,
     ):
         folder = train_rl(recipe, settings, datasets, scorer, progress, validation_sets)
-    option.announce_result("--adapter", folder)
+    if kept_its_start(folder):
+        option.announce(f"RL did not help, so {folder} holds the weights that it began from.")
+    else:
+        option.announce_result("--adapter", folder)
 
 
 @app.command()

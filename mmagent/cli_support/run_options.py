@@ -73,9 +73,13 @@ def split_recipe(arguments: list[str] | None) -> tuple[str | None, list[str]]:
     return (words[0], words[1:]) if words and "=" not in words[0] else (None, words)
 
 
-def announce_result(flag: str, folder: Path) -> None:
+def announce(line: str) -> None:
     if os.environ.get("RANK", "0") == "0":
-        err.print(printable(f"Use it with {flag} {folder}"))
+        err.print(printable(line))
+
+
+def announce_result(flag: str, folder: Path) -> None:
+    announce(f"Use it with {flag} {folder}")
 
 
 def open_split(data: str, split: str | None, default: str) -> "Dataset":

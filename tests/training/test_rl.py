@@ -320,7 +320,9 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, tiny_model, tmp_path,
     (out / f"checkpoints/checkpoint-{last_whole + 1}/whole").unlink(missing_ok=True)
     with pytest.raises(InputError, match="max_turns was 5, now 4"):
         train(tiny_model("idefics3"), questions, out, *overrides, max_turns=4)
-    train(tiny_model("idefics3"), questions, out, *overrides)
+    with pytest.raises(InputError, match=r"trainer\.beta was 0\.0, now 0\.1"):
+        train(tiny_model("idefics3"), questions, out, *overrides, "trainer.beta=0.1")
+    train(tiny_model("idefics3"), questions, out, *overrides, "trainer.beta=0")  # its default, now named
     assert all(torch.equal(weight, weights(whole)[name]) for name, weight in weights(out).items())
     assert [entry["step"] for entry in history(out)] == [1, 2, 3]
 
@@ -344,8 +346,9 @@ def test_it_goes_on_from_an_adapter_with_deepeyes_files(trained, questions, tmp_
     assert 0 < moved < 2e-5
 
 
-def test_two_processes_end_with_equal_weights(training_forks, tiny_model, questions, tmp_path):
-    command = ["tests.training.rl_setup", "train", "rl", *SMALL, "trainer.max_steps=2", "resample=1"]
+@pytest.mark.parametrize("option", ["resample=1", "trainer.beta=0.04"])
+def test_two_processes_end_with_equal_weights(training_forks, tiny_model, questions, tmp_path, option):
+    command = ["tests.training.rl_setup", "train", "rl", *SMALL, "trainer.max_steps=2", option]
     command += [f"--data={questions}", f"--out={tmp_path}/out", f"--model={tiny_model('qwen3_vl')}"]
     command += [f"agent.{key}={value}" for key, value in AGENT.items()]
     ranks = launch(training_forks, ["--multi_gpu"], *command, FINAL_STATE=str(tmp_path))

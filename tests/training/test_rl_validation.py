@@ -17,6 +17,8 @@ from tests.training.rl_setup import AGENT, SMALL, skip_curves, steer, write_ques
 
 pytestmark = pytest.mark.slow
 
+OVERRIDES = [*SMALL, "trainer.max_steps=3", "trainer.save_steps=1", "concurrency=1"]
+
 
 @pytest.fixture
 def train(tiny_model, tmp_path, monkeypatch):
@@ -37,8 +39,7 @@ def train(tiny_model, tmp_path, monkeypatch):
             ]
 
         monkeypatch.setattr(RolloutEnvironment, "attempt", rigged)
-        overrides = [*SMALL, "trainer.max_steps=3", "trainer.save_steps=1", "concurrency=1"]
-        recipe = load_rl_recipe(None, overrides, data="few.jsonl", out=str(out))
+        recipe = load_rl_recipe(None, OVERRIDES, data="few.jsonl", out=str(out))
         few, held = (open_dataset(tmp_path / f"{name}.jsonl") for name in ("few", "held"))
         settings = Settings.resolve(model=tiny_model("idefics3"), **AGENT)
         train_rl(recipe, settings, [few], Scorer(), validation_sets=[held])
@@ -48,12 +49,26 @@ def train(tiny_model, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def is_offered(mmagent, tiny_model):
+    """Run the command on a finished run, and return whether it offers the result for use."""
+
+    def run(out):
+        options = [f"agent.{key}={value}" for key, value in AGENT.items()]
+        options += ["--data=few.jsonl", "--validation=held.jsonl", f"--model={tiny_model('idefics3')}"]
+        done = mmagent("train", "rl", *OVERRIDES, *options, "--out", out.name)
+        assert done.returncode == 0, done.stderr
+        return f"--adapter {out.name}" in done.stderr
+
+    return run
+
+
 def same_weights(*folders):
     first, second = (load_file(folder / "adapter_model.safetensors") for folder in folders)
     return all(torch.equal(weight, second[name]) for name, weight in first.items())
 
 
-def test_the_best_step_is_the_result_also_after_a_kill(train, tmp_path, monkeypatch):
+def test_the_best_step_is_the_result_also_after_a_kill(train, is_offered, tmp_path, monkeypatch):
     encode, encoded = features.encode_image, []
     monkeypatch.setattr(features, "encode_image", lambda *args: encoded.append(args[1].key) or encode(*args))
     out = tmp_path / "out"
@@ -62,6 +77,7 @@ def test_the_best_step_is_the_result_also_after_a_kill(train, tmp_path, monkeypa
     assert same_weights(out, out / "checkpoints/checkpoint-1")  # kept, though only two are
     assert not same_weights(out, out / "checkpoints/checkpoint-3")
     assert "Step 1 of 3" in (out / "README.md").read_text()
+    assert is_offered(out)
     assert len(encoded) == len(set(encoded))  # over all steps and validations
 
     again = shutil.copytree(out, tmp_path / "again")
@@ -72,7 +88,7 @@ def test_the_best_step_is_the_result_also_after_a_kill(train, tmp_path, monkeypa
     assert same_weights(again, out)
 
 
-def test_a_run_that_only_loses_says_so_and_leaves_its_start(train, tmp_path, caplog):
+def test_a_run_that_only_loses_says_so_and_leaves_its_start(train, is_offered, tmp_path, caplog):
     out = tmp_path / "out"
     assert train(out, [3, 2, 1, 2])["best_step"] == 0
     result, last = (
@@ -82,3 +98,4 @@ def test_a_run_that_only_loses_says_so_and_leaves_its_start(train, tmp_path, cap
     assert any(weight.any() for name, weight in last.items() if "lora_B" in name)
     (warning,) = (each.getMessage() for each in caplog.records if "did not help" in each.getMessage())
     assert warning.removeprefix("The result: ") in (out / "README.md").read_text()
+    assert not is_offered(out)

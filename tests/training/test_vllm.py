@@ -96,7 +96,9 @@ def synced(monkeypatch):
     return sent
 
 
+@pytest.mark.parametrize("beta", [0, 0.04])
 def test_rollouts_come_from_the_server_and_weights_go_to_it(
+    beta,
     tiny_model,
     tmp_path,
     synced,
@@ -118,7 +120,7 @@ def test_rollouts_come_from_the_server_and_weights_go_to_it(
         lambda client, images: rendered.extend(*images) or render(client, images),
     )
     with vllm(model) as (options, generated):
-        options += ("trainer.max_steps=2",)
+        options += ("trainer.max_steps=2", f"trainer.beta={beta}")
         out = train(model, write_questions(tmp_path), tmp_path / "out", *options)
     assert len(synced) == len(set(synced)) == 2
     assert losses[0]["trainer"].vllm_importance_sampling_mode == "token_truncate"

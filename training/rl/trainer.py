@@ -30,23 +30,6 @@ from mmagent.training.rl.trees import PrefixTree, Row, collate_trees, grow_trees
 from mmagent.training.trainers import StageTrainer
 from mmagent.types import Score, Task
 
-_DEFAULTS: Mapping[str, Any] = {
-    # DeepEyesV2's: DAPO's loss over all the batch's tokens, its wider upper clip, and no KL term.
-    "loss_type": "dapo",
-    "epsilon": 0.2,
-    "epsilon_high": 0.3,
-    "beta": 0.0,
-    "num_generations": 8,
-    "gradient_accumulation_steps": 32,
-    "learning_rate": 1e-5,
-    "lr_scheduler_type": "constant",
-    "num_train_epochs": 1,
-    "logging_steps": 1,
-    "save_steps": 10,
-    "vllm_mode": "server",
-    # TRL's default multiplies all of an episode's ratios, so a long one is masked or weighs almost nothing.
-    "vllm_importance_sampling_mode": "token_truncate",
-}
 # The log-probs of the loss must be those of the distribution that was sampled.
 _FIXED: Mapping[str, Any] = {
     "top_p": 1.0,
@@ -306,9 +289,7 @@ def _is_not_about_an_outage(record: logging.LogRecord) -> bool:
 
 
 def make_config(recipe: RlRecipe, checkpoints: Path) -> Any:
-    config = trainer_config(
-        GRPOConfig, recipe, checkpoints, defaults=_DEFAULTS, fixed=_FIXED, unsupported=_UNSUPPORTED
-    )
+    config = trainer_config(GRPOConfig, recipe, checkpoints, fixed=_FIXED, unsupported=_UNSUPPORTED)
     each = config.generation_batch_size // config.world_size
     if each % config.num_generations:
         raise InputError(

@@ -26,6 +26,11 @@ RECORD = "validation.json"
 _SUBSETS_SHOWN = 12
 
 
+def kept_its_start(folder: Path) -> bool:
+    """Return whether a finished run's validation ruled out every step."""
+    return (folder / RECORD).is_file() and read_stored(folder / RECORD, FORMAT)["best_step"] == 0
+
+
 class Validator(TrainerCallback):
     """Make it before training begins or resumes, while `model` still has the starting weights.
 

@@ -58,18 +58,7 @@ def _check_fsdp(plugin: Any) -> None:
 
 
 def make_config(recipe: Recipe, checkpoints: Path) -> Any:
-    defaults = {
-        "learning_rate": 2e-4 if recipe.lora else 1e-5,
-        "lr_scheduler_type": "cosine",
-        "warmup_steps": 0.05,
-        "per_device_eval_batch_size": 1,
-        "gradient_accumulation_steps": 8,
-        "eval_strategy": "epoch" if recipe.validation else "no",
-        "save_steps": 100,
-    }
-    config = trainer_config(
-        SFTConfig, recipe, checkpoints, defaults=defaults, fixed=_FIXED, unsupported=_UNSUPPORTED
-    )
+    config = trainer_config(SFTConfig, recipe, checkpoints, fixed=_FIXED, unsupported=_UNSUPPORTED)
     if config.eval_strategy != "no" and not recipe.validation:
         raise InputError("trainer.eval_strategy needs `validation`")
     return config
