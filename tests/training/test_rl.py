@@ -355,6 +355,7 @@ def test_two_processes_end_with_equal_weights(training_forks, tiny_model, questi
     assert [(done.stdout, done.stderr.count("Step 2 of 2: accuracy")) for done in ranks] == [("", 1), ("", 0)]
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert first["tokens"] != second["tokens"]
+    assert (history(tmp_path / "out")[-1].get("kl", 0) > 0) == ("beta" in option)
     assert all(torch.equal(weight, second["weights"][name]) for name, weight in first["weights"].items())
     assert any(weight.any() for name, weight in first["weights"].items() if "lora_B" in name)
 

@@ -51,14 +51,16 @@ def train(tiny_model, tmp_path, monkeypatch):
 
 @pytest.fixture
 def is_offered(mmagent, tiny_model):
-    """Run the command on a finished run, and return whether it offers the result for use."""
+    """Run the command, and return whether it offers the result for use."""
 
-    def run(out):
+    def run(out, *overrides):
         options = [f"agent.{key}={value}" for key, value in AGENT.items()]
         options += ["--data=few.jsonl", "--validation=held.jsonl", f"--model={tiny_model('idefics3')}"]
-        done = mmagent("train", "rl", *OVERRIDES, *options, "--out", out.name)
+        done = mmagent("train", "rl", *OVERRIDES, *overrides, *options, "--out", out.name)
         assert done.returncode == 0, done.stderr
-        return f"--adapter {out.name}" in done.stderr
+        offered = f"--adapter {out.name}" in done.stderr
+        assert offered != ("did not help" in done.stderr)
+        return offered
 
     return run
 
@@ -99,3 +101,8 @@ def test_a_run_that_only_loses_says_so_and_leaves_its_start(train, is_offered, t
     (warning,) = (each.getMessage() for each in caplog.records if "did not help" in each.getMessage())
     assert warning.removeprefix("The result: ") in (out / "README.md").read_text()
     assert not is_offered(out)
+
+    # Killed before its first checkpoint, it may begin again without validation. The old verdict must go.
+    shutil.rmtree(out / "checkpoints")
+    (out / "training_log.json").unlink()
+    assert is_offered(out, "validation_items=0", "trainer.max_steps=1", "agent.max_turn_tokens=2")

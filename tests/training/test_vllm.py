@@ -123,6 +123,7 @@ def test_rollouts_come_from_the_server_and_weights_go_to_it(
         options += ("trainer.max_steps=2", f"trainer.beta={beta}")
         out = train(model, write_questions(tmp_path), tmp_path / "out", *options)
     assert len(synced) == len(set(synced)) == 2
+    assert (history(out)[-1].get("kl", 0) > 0) == bool(beta)
     assert losses[0]["trainer"].vllm_importance_sampling_mode == "token_truncate"
     assert (len(generated), len(rendered)) == (32, 8)  # four questions, each with an image and a crop
     assert [entry["tools/crop"] for entry in history(out)] == [1, 1]

@@ -90,6 +90,8 @@ def train_rl(
             folder.begin(_without_keys(recipe), agent.profile, **facts, processes=config.world_size)
             if folder.finished:
                 log.info("%s is already trained.", folder.path)
+            elif not folder.last_checkpoint:  # an earlier start's, whose settings may have been others
+                (folder.path / validation.RECORD).unlink(missing_ok=True)
             return not folder.finished
 
         if by_first_process(config, begin):
